@@ -11,10 +11,10 @@ import sys
 from itertools import count
 from typing import Final
 
-from longpole.executors import process_table
+from longpole.executors import process_table, spawn
 
 # The list of leaders arrives as standard output, the one spare descriptor that is sure to be passed on.
-_SCRIPT: Final = 'trap "" HUP INT TERM; read _; exec "$@" <&1 >&2'
+_SCRIPT: Final = 'exec 2>/dev/null; trap "" HUP INT TERM; read _; exec "$@" <&1 >&2'
 _SLOT_BYTES: Final = 12
 _EMPTY_SLOT: Final = b" " * _SLOT_BYTES
 
@@ -49,17 +49,11 @@ class Guardian:
             opened += os.pipe()
             self._leaders, asleep_on, self._lifeline = opened
             sweep = [sys.executable, "-I", "-S", process_table.__file__, mark.decode()]
-            self.pid = os.posix_spawn(
-                "/bin/sh",
-                ["sh", "-c", _SCRIPT, "longpole-guardian", *sweep],
+            self.pid = spawn.start_helper(
+                ["/bin/sh", "-c", _SCRIPT, "longpole-guardian", *sweep],
                 # Unmarked, so that an enclosing run's guardian leaves this one to finish its work.
                 {name: value for name, value in os.environb.items() if name.startswith((b"LD_", b"DYLD_"))},
-                file_actions=[
-                    (os.POSIX_SPAWN_DUP2, asleep_on, 0),
-                    (os.POSIX_SPAWN_DUP2, self._leaders, 1),
-                    (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-                ],
-                setsid=True,
+                (asleep_on, self._leaders, None),
             )
         except OSError:
             for descriptor in opened:

@@ -48,14 +48,16 @@ class _Worker:
         with ours, theirs:
             for end in (ours, theirs):
                 end.setblocking(True)  # Whatever the program's default timeout.
-            self.pid = os.posix_spawn(
-                sys.executable,
-                [sys.executable, *_interpreter_options(), "-c", _PROGRAM, *map(str, sys.path)],
-                {**os.environb, MARK_VARIABLE: self.tree.marks},
-                file_actions=[(os.POSIX_SPAWN_DUP2, theirs.fileno(), 0)],
-                setsid=True,  # Ctrl-C at the terminal reaches the runner alone, which passes it on.
-                setsigmask=[signal.SIGINT],  # Until the worker is ready for it.
-            )
+            # The worker inherits this mask, and lifts it when it is ready for Ctrl-C.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                self.pid = spawn.start_helper(
+                    [sys.executable, *_interpreter_options(), "-c", _PROGRAM, *map(str, sys.path)],
+                    {**os.environb, MARK_VARIABLE: self.tree.marks},
+                    (theirs.fileno(), None, None),
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self.channel = Channel(ours.detach())
         trees.adopt(self.tree, self.pid)
 

@@ -62,6 +62,11 @@ def start(command: Command, name: str, setting: Setting) -> int:
         raise TaskError(f"cannot start the command: {error}") from None
 
 
+def start_helper(argv: Sequence[str], environment: Environment, streams: Streams) -> int:
+    """Starts one of Longpole's own programs in a new session, which Ctrl-C at the terminal does not reach."""
+    return _spawn(argv, Setting(os.curdir, environment, streams, os.pipe), True)
+
+
 def _popen(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
     import subprocess
 
@@ -86,7 +91,8 @@ def _fork_exec(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
     """What `_popen` does, by the call that lies under `Popen`.
 
     That saves importing `subprocess`, and half of the runner's work for a command. `os.posix_spawn` is no
-    substitute: it cannot change folder, and every other thread waits while the program is loaded.
+    substitute: it cannot change folder, some builds of Python cannot start a session with it, and every other
+    thread waits while the program is loaded.
     """
     import _posixsubprocess
 
