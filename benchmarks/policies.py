@@ -19,7 +19,7 @@ import shapes
 
 from longpole.core.graph import Graph
 from longpole.core.order import POLICIES, TICKS_PER_SECOND
-from longpole.formats.wfformat import parse_wfformat
+from longpole.frontends.wfformat import parse_wfformat
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator
 from longpole.planning.plan import Plan

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
     from longpole.core.graph import Graph
     from longpole.core.retry import Retry
     from longpole.core.states import State
-    from longpole.executors.context import Context, context
+    from longpole.executors.python.context import Context, context
+    from longpole.frontends.python.nodes import Node
+    from longpole.frontends.python.tasks import Task, merge, shell, task
     from longpole.planning.amdahl import amdahl
-    from longpole.spec.node_tasks import Task, merge, shell, task
-    from longpole.spec.nodes import Node
 
 __version__ = "0.1.0"
 
@@ -61,10 +61,10 @@ _HOMES = {
     "core.graph": ("Graph",),
     "core.retry": ("Retry",),
     "core.states": ("State",),
-    "executors.context": ("Context", "context"),
+    "executors.python.context": ("Context", "context"),
     "planning.amdahl": ("amdahl",),
-    "spec.node_tasks": ("Task", "merge", "shell", "task"),
-    "spec.nodes": ("Node",),
+    "frontends.python.tasks": ("Task", "merge", "shell", "task"),
+    "frontends.python.nodes": ("Node",),
 }
 
 if not TYPE_CHECKING:  # Hidden, or a type checker would accept any misspelt name.

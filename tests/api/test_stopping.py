@@ -15,7 +15,7 @@ import pytest
 
 import longpole
 from longpole import Graph, RunFailed, context, run, run_graph, task
-from longpole.engine import setbacks
+from longpole.engine import retries as setbacks
 
 
 def failed(*nodes, **options):

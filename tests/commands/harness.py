@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from longpole.core.retry import RetryPolicy
-from longpole.executors.command import CommandExecutor
+from longpole.executors.command.executor import CommandExecutor
 from longpole.executors.protocol import Attempt
-from longpole.spec.program import Command, Job
+from longpole.model.program import Command, Job
 
 
 class CommandJob(Job):

@@ -5,7 +5,7 @@ import pytest
 from commands.harness import soon
 
 from longpole.core.errors import TaskError
-from longpole.executors.pipes import LARGEST_VALUE, LONGEST_LINE, Lines
+from longpole.executors.command.pipes import LARGEST_VALUE, LONGEST_LINE, Lines
 
 
 def test_both_streams_are_shown_in_order_and_the_last_line_is_finished(runner):

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from longpole.core.errors import CommandFailed, TaskError
-from longpole.executors import spawn
-from longpole.executors.argv import direct_argv
-from longpole.spec.program import Command
+from longpole.executors.command import spawn
+from longpole.executors.command.argv import direct_argv
+from longpole.model.program import Command
 
 
 @pytest.fixture(params=["usual", "popen"])

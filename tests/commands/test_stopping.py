@@ -8,7 +8,7 @@ import pytest
 from commands.harness import Runner, alive, program, soon
 
 from longpole.core.errors import CommandFailed, TaskError
-from longpole.executors import process_table, trees
+from longpole.executors.command import process_table, trees
 from longpole.executors.protocol import Stop
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

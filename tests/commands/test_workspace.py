@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from commands.harness import program
 
+from longpole.cache.workspace import Workspace
 from longpole.core.errors import CommandFailed, TaskError
-from longpole.engine.workspace import Workspace
-from longpole.spec.program import Files
+from longpole.model.program import Files
 from longpole.store.aside import move_aside
 
 LIST = "find . -type f | sort"
@@ -174,8 +174,8 @@ def test_what_is_excluded_from_an_output_stays_as_it_is(work):
 
 def test_a_dead_runs_copy_is_cleared_and_a_live_ones_is_not(runner, work):
     source = """
-        from longpole.engine.workspace import Workspace
-        from longpole.spec.program import Files
+        from longpole.cache.workspace import Workspace
+        from longpole.model.program import Files
         Workspace(runner.root, ".longpole", None).prepare(runner.attempt("", files=Files(isolated=True)))
         print(flush=True)
         sys.stdin.read()

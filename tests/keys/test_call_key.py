@@ -19,7 +19,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longpole.engine.call_key import CallKeys, Unkeyable, call_key
+from longpole.cache.python.call_key import CallKeys, Unkeyable, call_key
 
 ROOT = "/nowhere"
 
@@ -114,9 +114,8 @@ def test_a_functions_part_is_fixed_for_the_run():
 
 
 def key_in_a_new_process(folder, source, seed=0):
-    tail = (
-        "\nfrom longpole.engine.call_key import call_key\nprint(sorted(call_key(f, ARGS, {}, '.').items()))"
-    )
+    tail = "\nfrom longpole.cache.python.call_key import call_key"
+    tail += "\nprint(sorted(call_key(f, ARGS, {}, '.').items()))"
     (folder / "flow.py").write_text("ARGS = ()\n" + textwrap.dedent(source) + tail)
     command = [sys.executable, "-B", "flow.py"]
     return subprocess.check_output(command, cwd=folder, env={"PYTHONHASHSEED": str(seed)}, text=True)

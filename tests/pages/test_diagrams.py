@@ -11,7 +11,7 @@ from pages.samples import AWKWARD_NAMES, barrier
 from longpole.core.graph import Graph
 from longpole.core.topology import reachable
 from longpole.core.traits import GATE, Traits
-from longpole.views.diagrams import dot, mermaid
+from longpole.views.exports.diagrams import dot, mermaid
 from longpole.views.outline import outline
 from longpole.views.terminal_text import printable
 

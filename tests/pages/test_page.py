@@ -12,7 +12,7 @@ from pages.samples import AWKWARD_NAMES, barrier, failed_run, plan_of, record, t
 
 from longpole.core.traits import Traits
 from longpole.core.units import format_duration
-from longpole.views.html import plan_page, report_page
+from longpole.views.page.html import plan_page, report_page
 from longpole.views.terminal_text import printable
 
 OFFLINE = [
@@ -235,7 +235,7 @@ def test_pages_with_nothing_to_draw(show):
 
 def test_a_page_is_the_same_under_any_hash_seed():
     script = (
-        "from pages.samples import *; from longpole.views.html import *; needs, traits = barrier(20, 20);"
+        "from pages.samples import *; from longpole.views.page.html import *; needs, traits = barrier(20, 20);"
         "print(plan_page(plan_of(needs, traits=traits), 't'), report_page(failed_run(), str, 't'))"
     )
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}

@@ -8,13 +8,13 @@ from pages.samples import AWKWARD_NAMES, barrier, failed_run, plan_of, record, t
 
 from longpole.core.graph import Graph
 from longpole.core.traits import Traits
-from longpole.views.families import families
+from longpole.views.exports.trace import chrome_trace
 from longpole.views.notebook import plan_html, result_html
-from longpole.views.page_data import readable
+from longpole.views.page.data import readable
+from longpole.views.page.families import families
 from longpole.views.past_run import PastRun
-from longpole.views.report_text import render_report
+from longpole.views.terminal.report_text import render_report
 from longpole.views.timeline import Timeline
-from longpole.views.trace import chrome_trace
 from longpole.views.wording import jobs_advice
 
 

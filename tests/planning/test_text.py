@@ -7,7 +7,7 @@ from planning.graphs import RELEASE, graph_of, plan_of
 
 from longpole.core.graph import Graph
 from longpole.core.traits import Traits
-from longpole.views.plan_text import render_plan
+from longpole.views.terminal.plan_text import render_plan
 
 
 def test_the_answer_comes_first():

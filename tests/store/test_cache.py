@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from longpole.engine.reuse.scripts import scripts_in
+from longpole.cache.scripts import scripts_in
 
 COPY = {"run": "cp in out", "inputs": ["in"], "outputs": ["out"]}
 

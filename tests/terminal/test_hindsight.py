@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from longpole.core import events
 from longpole.core.graph import Graph
 from longpole.core.states import State
-from longpole.spec.program import Program
-from longpole.views.plain import PlainView
+from longpole.model.program import Program
+from longpole.views.terminal.plain import PlainView
 
 
 def ending(needs, seconds, jobs, duration, status="succeeded"):

@@ -138,7 +138,8 @@ def test_an_interactive_task_has_the_terminal_to_itself(project, terminal):
 
 def test_the_view_alone_does_not_import_rich(project, terminal):
     project.write(
-        "flow.py", "import sys, longpole.views.choose, longpole.views.live\nsys.exit('rich' in sys.modules)"
+        "flow.py",
+        "import sys\nfrom longpole.views.terminal import choose, live\nsys.exit('rich' in sys.modules)",
     )
     shown = terminal("flow.py")
     assert shown.process.wait(30) == 0

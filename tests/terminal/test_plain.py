@@ -9,8 +9,8 @@ import pytest
 from longpole.core import events
 from longpole.core.errors import CommandFailed, TaskTimeout
 from longpole.core.states import SkipReason, State
-from longpole.views.events_json import JsonView
-from longpole.views.plain import PlainView
+from longpole.views.exports.events_json import JsonView
+from longpole.views.terminal.plain import PlainView
 
 
 @pytest.fixture(autouse=True)

@@ -7,19 +7,19 @@ from typing import Any, Literal
 from longpole.api.sources import Folder, Nodes, Resources, capacities_of, flatten, names_of, open_store
 from longpole.core.errors import UsageError
 from longpole.core.graph import Graph
+from longpole.frontends.python.compiler import NodeProgram
+from longpole.frontends.python.options import Duration, seconds
+from longpole.model.program import Program
 from longpole.planning import plan as planning
 from longpole.project.launch import Choices
 from longpole.project.planner import make_plan
-from longpole.spec.node_options import Duration, seconds
-from longpole.spec.node_program import NodeProgram
-from longpole.spec.program import Program
 
 
 class Plan(planning.Plan):
     """What a run will do. It has the attributes of `longpole plan --json`, and prints as `longpole plan` does."""
 
     def __str__(self) -> str:
-        from longpole.views.plan_text import render_plan
+        from longpole.views.terminal.plan_text import render_plan
 
         return render_plan(self)
 
@@ -30,7 +30,7 @@ class Plan(planning.Plan):
 
     def html(self, title: str = "Plan") -> str:
         """The page that `longpole plan --html` writes."""
-        from longpole.views.html import plan_page
+        from longpole.views.page.html import plan_page
 
         return plan_page(self, title)
 

@@ -9,7 +9,7 @@ from longpole.core.states import State
 from longpole.engine.engine import Outcome
 
 if TYPE_CHECKING:
-    from longpole.spec.nodes import Node
+    from longpole.frontends.python.nodes import Node
 
 T = TypeVar("T")
 

@@ -16,12 +16,12 @@ from longpole.core.retry import RetryOn
 from longpole.core.units import parse_size
 from longpole.engine.engine import Engine
 from longpole.engine.lifetimes import DEFAULT_BUDGET
+from longpole.frontends.python.compiler import NodeProgram
+from longpole.frontends.python.functions import is_async
+from longpole.frontends.python.jobs import WorkJob
+from longpole.frontends.python.options import Duration, convert, settle
+from longpole.model.program import Program, Request
 from longpole.project.launch import Choices, Launch
-from longpole.spec.functions import is_async
-from longpole.spec.node_jobs import WorkJob
-from longpole.spec.node_options import Duration, convert, settle
-from longpole.spec.node_program import NodeProgram
-from longpole.spec.program import Program, Request
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -156,7 +156,7 @@ def _engine(program: Program, options: RunOptions, loop: "AbstractEventLoop | No
         launch = stack.enter_context(Launch(program, choices, notice=warn, store=store, request=request))
         listeners = [listener] if (listener := options.get("on_event")) else []
         if options.get("progress"):
-            from longpole.views.choose import run_view
+            from longpole.views.terminal.choose import run_view
 
             view = run_view(launch, as_json=False, resume_command=None, library=True)
             stack.callback(view.close)

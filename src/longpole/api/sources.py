@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from longpole.core.errors import GraphError, UsageError
-from longpole.spec.node_options import amounts
-from longpole.spec.nodes import Node
+from longpole.frontends.python.nodes import Node
+from longpole.frontends.python.options import amounts
 
 if TYPE_CHECKING:
     from longpole.store.state import Store

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from longpole.cli import warn
 from longpole.core.errors import UsageError
+from longpole.model.program import Request
 from longpole.project.launch import Choices
 from longpole.project.project import Project
-from longpole.spec.program import Request
 
 
 def open_project(args: Namespace, *, read_only: bool = True) -> Project:

@@ -6,8 +6,8 @@ import sys
 from typing import Any, Final, Self, TextIO
 
 from longpole.core.events import Event, TaskCancelled, TaskFailed, TaskRetrying, TasksAdded, TaskSucceeded
-from longpole.executors.context import CURRENT_ATTEMPT
 from longpole.executors.protocol import Attempt
+from longpole.executors.python.context import CURRENT_ATTEMPT
 
 _LONGEST_LINE: Final = 2**20
 _ENDINGS: Final = (TaskSucceeded, TaskFailed, TaskRetrying, TaskCancelled, TasksAdded)

@@ -13,10 +13,10 @@ from longpole.cli.arguments import choices_of, open_project, request_of
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import UsageError
 from longpole.core.events import Listener
+from longpole.model.program import Program, Request
 from longpole.project.launch import Choices, Launch
 from longpole.project.project import Project
-from longpole.spec.program import Program, Request
-from longpole.views.choose import run_view
+from longpole.views.terminal.choose import run_view
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from longpole.core.graph import Graph
 from longpole.core.topology import reachable
 from longpole.core.traits import Traits
+from longpole.model.conflicts import Conflict, find_conflicts
+from longpole.model.program import Program, Request
 from longpole.planning.costs import family_of
 from longpole.project.project import Project
-from longpole.spec.conflicts import Conflict, find_conflicts
-from longpole.spec.program import Program, Request
 
 
 def conflicts_of_any_target(project: Project, request: Request, whole: Program) -> list[Conflict]:

@@ -49,7 +49,7 @@ def init(_: Namespace) -> int:
 
 
 def schema(_: Namespace) -> int:
-    from longpole.formats.schema import pipeline_schema
+    from longpole.frontends.pipeline.schema import pipeline_schema
 
     print(json.dumps(pipeline_schema(), indent=2))
     return 0

@@ -15,7 +15,7 @@ from longpole.core.units import format_duration, format_size, parse_duration, pa
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project, read_file
 from longpole.store.records import RunRecord
-from longpole.views.tables import table
+from longpole.views.terminal.tables import table
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import no_log
 
@@ -41,7 +41,7 @@ def report(args: Namespace) -> int:
             warn("there is no run to report on yet; `longpole run` makes one")
             return 1
         if args.html:
-            from longpole.views.html import report_page
+            from longpole.views.page.html import report_page
 
             page = report_page(
                 record,
@@ -52,12 +52,12 @@ def report(args: Namespace) -> int:
             write_file(args.html, page)
             warn(f"wrote {args.html}")
     if args.trace:
-        from longpole.views.trace import chrome_trace
+        from longpole.views.exports.trace import chrome_trace
 
         write_file(args.trace, json.dumps(chrome_trace(record)))
         warn(f"wrote {args.trace}; open it in Perfetto")
     if not args.html and not args.trace:
-        from longpole.views.report_text import render_report
+        from longpole.views.terminal.report_text import render_report
 
         print(render_report(record))
     return 0
@@ -72,7 +72,7 @@ def _descriptions(project: Project, record: RunRecord) -> dict[str, str]:
 
 
 def history(args: Namespace) -> int:
-    from longpole.formats.timings import format_timings, parse_timings
+    from longpole.frontends.timings import format_timings, parse_timings
 
     if args.action == "import":
         if args.timings is None:

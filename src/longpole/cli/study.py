@@ -8,16 +8,16 @@ from collections.abc import Iterable, Mapping
 from shutil import get_terminal_size
 from typing import Final
 
+from longpole.cache.preview import Verdict
 from longpole.cli import warn
 from longpole.cli.arguments import choices_of, open_project, request_of, write_file
 from longpole.core.errors import UsageError
 from longpole.core.units import parse_duration
-from longpole.engine.preview import Verdict
+from longpole.model.program import Program, Request
 from longpole.project.launch import Choices
 from longpole.project.planner import make_plan, verdicts
 from longpole.project.project import Project
-from longpole.spec.program import Program, Request
-from longpole.views.tables import table
+from longpole.views.terminal.tables import table
 from longpole.views.terminal_text import counted
 
 _CLEANUP: Final = ":cleanup"
@@ -31,8 +31,8 @@ def plan(args: Namespace) -> int:
         store = project.store if project.recorded_workflow is None else None
         made = make_plan(program, choices, store, what_if=what_if, min_gain=args.min_gain, cap=args.cap)
         if html_path:
-            from longpole.views.html import plan_page
-            from longpole.views.verdicts import reasons_of
+            from longpole.views.page.html import plan_page
+            from longpole.views.terminal.verdicts import reasons_of
 
             answers = verdicts(program, store, choices) if store else {}
             reasons = {name: "; ".join(reasons_of(verdict)) for name, verdict in answers.items()}
@@ -42,7 +42,7 @@ def plan(args: Namespace) -> int:
     if args.json:
         print(json.dumps(made.as_dict(compare=args.compare)))
     else:
-        from longpole.views.plan_text import render_plan
+        from longpole.views.terminal.plan_text import render_plan
 
         width = get_terminal_size().columns if sys.stdout.isatty() else 100
         print(render_plan(made, compare=args.compare, width=width))
@@ -50,7 +50,7 @@ def plan(args: Namespace) -> int:
 
 
 def check(args: Namespace) -> int:
-    from longpole.spec.conflicts import find_conflicts, refusal
+    from longpole.model.conflicts import find_conflicts, refusal
 
     request = request_of(args)
     with open_project(args) as project:
@@ -101,7 +101,7 @@ def list_tasks(args: Namespace) -> int:
 
 
 def graph(args: Namespace) -> int:
-    from longpole.views import diagrams
+    from longpole.views.exports import diagrams
 
     with open_project(args) as project:
         program = _studied(project, request_of(args))
@@ -145,7 +145,7 @@ def _studied(project: Project, request: Request) -> Program:
 
 
 def _print_verdicts(program: Program, answers: Mapping[str, Verdict], *, as_json: bool) -> None:
-    from longpole.views.verdicts import reasons_of, render_verdict
+    from longpole.views.terminal.verdicts import reasons_of, render_verdict
 
     for name, verdict in answers.items():
         fields = {"task": name, "will_run": verdict.will_run, "reasons": reasons_of(verdict)}

@@ -20,8 +20,8 @@ from longpole.cli.arguments import choices_of, open_project, request_of
 from longpole.cli.run import run_program
 from longpole.cli.watched_files import CLOCK_LAG_SECONDS, Snapshot, WatchedFiles, Writers
 from longpole.core.errors import UsageError, some_names
+from longpole.model.program import Program
 from longpole.project.project import Project
-from longpole.spec.program import Program
 from longpole.views.terminal_text import counted, printable
 
 _BAD_USAGE: Final = 2

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Final, NamedTuple
 
+from longpole.cache.scripts import scripts_in
 from longpole.core.events import Event, TaskStarted
-from longpole.engine.reuse.scripts import scripts_in
+from longpole.files import paths
+from longpole.model.program import Command, Files, Program
 from longpole.planning.costs import family_of
 from longpole.project.project import Project
-from longpole.spec import paths
-from longpole.spec.program import Command, Files, Program
-from longpole.views.progress import Progress
+from longpole.views.terminal.progress import Progress
 
 # File times come from a clock that may lag the real one by a tick.
 CLOCK_LAG_SECONDS: Final = 0.02

@@ -7,6 +7,7 @@ from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
+from longpole.cache.protocol import Keeper
 from longpole.core import events
 from longpole.core.decision import States
 from longpole.core.errors import TaskError
@@ -15,19 +16,18 @@ from longpole.core.machine import Halt, Machine
 from longpole.core.order import Order
 from longpole.core.resources import Capacities
 from longpole.core.states import CANCELLED
-from longpole.engine.attendant import Attendant
+from longpole.engine.attempt_runner import AttemptRunner
+from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
-from longpole.engine.keeper import Keeper
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.engine.reporter import Reporter
 from longpole.engine.results import Results
-from longpole.engine.setbacks import Setbacks
-from longpole.engine.side_lane import SideLane
+from longpole.engine.retries import Retries
 from longpole.engine.signals import CaughtSignals
 from longpole.engine.stopping import Stopper
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Attempt, Executor, Grants, Stop
-from longpole.spec.program import Program, Values
+from longpole.model.program import Program, Values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -94,13 +94,17 @@ class Engine:
         journal = keeper.observe if keeper and keeper.records else None
         self._reporter = reporter = Reporter(journal, listeners, echo, self._listener_failed)
         self._stopper = Stopper(self._running, driver.timers, self._abandon)
-        self._attendant = Attendant(program, machine, keeper, reporter, driver.timers, self._stopper.time_out)
+        self._attempt_runner = AttemptRunner(
+            program, machine, keeper, reporter, driver.timers, self._stopper.time_out
+        )
         self._results = Results(
-            program, machine, keeper, reporter, self._attendant.branch, estimate, memory_budget
+            program, machine, keeper, reporter, self._attempt_runner.branch, estimate, memory_budget
         )
         self.values: Values = self._results.values
-        self._setbacks = Setbacks(machine, self._results, keeper, reporter, driver.timers)
-        self._side_lane = SideLane(program, machine, self, keeper, self._results, self._setbacks, driver.post)
+        self._retries = Retries(machine, self._results, keeper, reporter, driver.timers)
+        self._cache_checks = CacheChecks(
+            program, machine, self, keeper, self._results, self._retries, driver.post
+        )
 
     def run(self, signals: Iterable[int] = ()) -> Outcome:
         """Runs to the end, stopping early on one of `signals`. Raises what a listener raised, if any did."""
@@ -173,7 +177,7 @@ class Engine:
         self._reporter.say(events.Notice(message))
 
     def run_deadline(self, attempt: Attempt, is_running: bool) -> None:
-        self._attendant.run_deadline(attempt, is_running)
+        self._attempt_runner.run_deadline(attempt, is_running)
 
     def _listener_failed(self, error: BaseException) -> None:
         self._listener_error = self._listener_error or error
@@ -182,32 +186,32 @@ class Engine:
     # On worker threads and the event loop.
 
     def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
-        attendant = self._attendant if attempt.attended else None
+        runner = self._attempt_runner if attempt.attended else None
         try:
             try:
-                if not attendant or attendant.before(attempt):
+                if not runner or runner.before(attempt):
                     attempt.value = attempt.executor.run(attempt)
-                    if attendant:
-                        attendant.returned(attempt)
+                    if runner:
+                        runner.returned(attempt)
             finally:
-                if attendant:
-                    attendant.finally_(attempt)
+                if runner:
+                    runner.finally_(attempt)
         except BaseException as error:
             attempt.error = error
         self._driver.finished.append(attempt)
         return self._driver.drive(True)
 
     async def _run_on_loop(self, attempt: Attempt) -> None:
-        attendant = self._attendant if attempt.attended else None
+        runner = self._attempt_runner if attempt.attended else None
         try:
             try:
-                if not attendant or await _aside(attendant.before, attempt):
+                if not runner or await _aside(runner.before, attempt):
                     attempt.value = await attempt.executor.run(attempt)
-                    if attendant:
-                        await _aside(attendant.returned, attempt)
+                    if runner:
+                        await _aside(runner.returned, attempt)
             finally:
-                if attendant:
-                    attendant.finally_(attempt)
+                if runner:
+                    runner.finally_(attempt)
         except BaseException as error:
             attempt.error = error
         attempt.carrier = None
@@ -224,17 +228,17 @@ class Engine:
             if not attempt.executor.awaits:
                 self._on_threads -= 1
             if attempt.abandoned:
-                self._setbacks.came_back(attempt)
+                self._retries.came_back(attempt)
                 continue
             del running[attempt.task]
             if attempt.error is not None or (attempt.stopping and not attempt.completed):
-                self._setbacks.attempt_failed(attempt)
+                self._retries.attempt_failed(attempt)
                 continue
             try:
                 results.accept(attempt)
             except TaskError as error:
                 attempt.error = error
-                self._setbacks.attempt_failed(attempt)
+                self._retries.attempt_failed(attempt)
         if calls or results.unrecorded or machine.aside or machine.notices or machine.halt:
             self._catch_up()
         if self._final_order and machine.has_ready:
@@ -249,10 +253,10 @@ class Engine:
             assert job
             running[task] = attempt = Attempt(self, task, machine.graph.names[task], job)
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
-            if self._setbacks.next_numbers:
-                attempt.number = self._setbacks.next_numbers.pop(task, 1)
+            if self._retries.next_numbers:
+                attempt.number = self._retries.next_numbers.pop(task, 1)
             if self._reporter.listeners or job.timeout is not None or job.files is not None:
-                self._attendant.dispatched(attempt)
+                self._attempt_runner.dispatched(attempt)
             if executor.awaits:
                 (self._loop or self._start_loop()).submit(attempt)
                 continue
@@ -264,7 +268,7 @@ class Engine:
         if not running:
             if machine.finished:
                 self._driver.end()
-            elif self._setbacks.break_stall():
+            elif self._retries.break_stall():
                 self._driver.ask_for_turn()
         return claimed
 
@@ -273,7 +277,7 @@ class Engine:
 
     def _catch_up(self) -> None:
         """Does all that is not starting or ending an attempt, until it sets off nothing more."""
-        machine, results, lane, calls = self._machine, self._results, self._side_lane, self._driver.calls
+        machine, results, lane, calls = self._machine, self._results, self._cache_checks, self._driver.calls
         checks_left = _CHECKS_A_TURN
         while True:
             if results.unrecorded:
@@ -295,14 +299,14 @@ class Engine:
 
     def _act_on_halt(self) -> None:
         self._halt_seen = self._machine.halt
-        self._setbacks.cancel_waits()
+        self._retries.cancel_waits()
         for attempt in list(self._running.values()):
             if self._machine.is_halted(attempt.task):
                 self._stopper.stop(attempt, self._stop_with)
 
     def _abandon(self, attempt: Attempt) -> None:
         del self._running[attempt.task]
-        self._setbacks.abandon(attempt)
+        self._retries.abandon(attempt)
 
     def _executor(self, name: str) -> Executor:
         self._executors[name] = executor = self._callers_context.copy().run(self._make_executor, name)
@@ -329,8 +333,8 @@ class Engine:
             attempt.executor.stop(attempt)
         for executor in self._executors.values():
             executor.close(lambda: self._hurried)
-        self._workers.close(some_are_stuck=bool(self._setbacks.stuck or self._running))
-        self._side_lane.close()
+        self._workers.close(some_are_stuck=bool(self._retries.stuck or self._running))
+        self._cache_checks.close()
         if self._loop:
             self._loop.close()
 

@@ -6,7 +6,7 @@ from typing import Any, Final
 from longpole.core.machine import Machine
 from longpole.core.topology import post_order
 from longpole.engine.sizes import size_of
-from longpole.spec.program import Program
+from longpole.model.program import Program
 
 DEFAULT_BUDGET: Final = 256 * 2**20
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from longpole.cache.protocol import Keeper
 from longpole.core import events
 from longpole.core.errors import TaskError, UsageError
 from longpole.core.machine import Machine
 from longpole.core.states import CACHED, CANCELLED, FAILED, SUCCEEDED
 from longpole.core.traits import Kind
-from longpole.engine.keeper import Keeper
 from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
 from longpole.engine.reporter import Reporter
 from longpole.executors.protocol import Attempt
-from longpole.spec.program import Growth, Program
+from longpole.model.program import Growth, Program
 
 
 class Results:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, Final, Protocol
 
-from longpole.spec.program import Job, Values
+from longpole.model.program import Job, Values
 
 GRACE_SECONDS: Final = 5.0
 

@@ -12,11 +12,11 @@ from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.resources import Capacities
 from longpole.core.units import parse_duration
 from longpole.engine.engine import Engine
-from longpole.executors.command import CommandExecutor
+from longpole.executors.command.executor import CommandExecutor
 from longpole.executors.protocol import Attempt, Executor
+from longpole.model.program import TERMINAL, Program
 from longpole.planning.costs import Estimates
 from longpole.project.hardware import usable_cpus
-from longpole.spec.program import TERMINAL, Program
 
 try:
     from longpole.executors.cluster.dispatch import Dispatcher, needs_folder

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from longpole.cache.protocol import Keeper
 from longpole.core.errors import GraphError, UsageError
 from longpole.core.events import Listener
 from longpole.core.machine import Machine
@@ -12,13 +13,12 @@ from longpole.core.order import Order, check_policy
 from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
 from longpole.engine.engine import Engine, Outcome
-from longpole.engine.keeper import Keeper
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.executors.protocol import Executor
+from longpole.model.program import Program, Request
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator, Timing
 from longpole.project.hardware import usable_cpus, usable_memory
-from longpole.spec.program import Program, Request
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -187,7 +187,7 @@ class Launch:
 
     def _has_conflicts(self) -> bool:
         """With more than one job, they are refused."""
-        from longpole.spec.conflicts import find_conflicts, refusal
+        from longpole.model.conflicts import find_conflicts, refusal
 
         conflicts = find_conflicts(self.program, self._choices.resources)
         if conflicts and self.program.parallel:
@@ -232,7 +232,7 @@ class Launch:
 
     def _make_keeper(self, may_have_files: bool) -> Keeper | None:
         if self._store:
-            from longpole.engine.reuse import StoreKeeper
+            from longpole.cache.rebuilder import StoreKeeper
 
             assert self._request
             return StoreKeeper(
@@ -246,7 +246,7 @@ class Launch:
                 resume=self._choices.resume,
             )
         if may_have_files:
-            from longpole.engine.workspace import FileKeeper
+            from longpole.cache.workspace import FileKeeper
 
             return FileKeeper(self.program)
         return None
@@ -255,17 +255,17 @@ class Launch:
         if self._cluster and name in self._cluster.executors:
             return self._cluster.executors[name]
         if name == "command":
-            from longpole.executors.command import CommandExecutor
+            from longpole.executors.command.executor import CommandExecutor
 
             return CommandExecutor(interactive_stdout=self._interactive_stdout)
         if name == "process":
-            from longpole.executors.process import ProcessExecutor
+            from longpole.executors.python.process import ProcessExecutor
 
             return ProcessExecutor()
         if name == "async":
-            from longpole.executors.coroutine import CoroutineExecutor
+            from longpole.executors.python.coroutine import CoroutineExecutor
 
             return CoroutineExecutor()
-        from longpole.executors.thread import ThreadExecutor
+        from longpole.executors.python.thread import ThreadExecutor
 
         return ThreadExecutor()

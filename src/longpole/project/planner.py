@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from longpole.model.program import Program
 from longpole.planning.costs import Estimator
 from longpole.planning.plan import Plan
 from longpole.planning.what_if import with_costs
 from longpole.project.hardware import usable_cpus
 from longpole.project.launch import Choices, capacities, timings
-from longpole.spec.program import Program
 
 if TYPE_CHECKING:
-    from longpole.engine.preview import Verdict
+    from longpole.cache.preview import Verdict
     from longpole.store.state import Store
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan)
@@ -19,7 +19,7 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan)
 
 def verdicts(program: Program, store: "Store", choices: Choices) -> Mapping[str, "Verdict"]:
     """Whether each task would run, and why."""
-    from longpole.engine.preview import preview
+    from longpole.cache.preview import preview
 
     return preview(program, store, force=choices.force, resume=choices.resume)
 
@@ -55,7 +55,7 @@ def make_plan(
         estimates = with_costs(graph, estimates, what_if)
         hits.difference_update(program.graph.named(what_if))
     if any(job and job.files for job in jobs):
-        from longpole.spec.conflicts import find_conflicts
+        from longpole.model.conflicts import find_conflicts
 
         settings["conflicts"] = find_conflicts(program, choices.resources)
     cpus = usable_cpus()

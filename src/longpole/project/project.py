@@ -8,9 +8,9 @@ from typing import Final, Self
 
 from longpole.core.errors import UsageError, suggest
 from longpole.core.graph import Graph
+from longpole.frontends.pipeline.declarations import Pipeline
+from longpole.model.program import Program, Request
 from longpole.planning.costs import family_of
-from longpole.spec.declarations import Pipeline
-from longpole.spec.program import Program, Request
 from longpole.store.state import Store
 
 FILE_NAMES: Final = ("longpole.yaml", "longpole.yml")
@@ -55,7 +55,7 @@ class Project:
         """The graph of a WfFormat instance, if that is what the file is."""
         if self.is_python or os.path.splitext(self.path)[1] in (".yaml", ".yml"):
             return None
-        from longpole.formats.wfformat import parse_wfformat
+        from longpole.frontends.wfformat import parse_wfformat
 
         return parse_wfformat(self._data, self.shown_path)
 
@@ -66,7 +66,7 @@ class Project:
         key = self.store.salted((self._data, self.shown_path, installation))
         if kept := self.store.recall(key):
             return Pipeline.from_plain(marshal.loads(kept))
-        from longpole.formats.pipeline import parse_pipeline
+        from longpole.frontends.pipeline.parser import parse_pipeline
 
         pipeline = parse_pipeline(self._data, self.shown_path)
         if not self._read_only:
@@ -86,7 +86,7 @@ class Project:
             if request.targets or request.params:
                 raise UsageError(f"{self.shown_path}: a recorded workflow takes no targets or params")
             return Program(graph, [None] * len(graph.names), root=self.root)
-        from longpole.spec.targets import NoTarget
+        from longpole.frontends.pipeline.targets import NoTarget
 
         try:
             return self._compile(request, assume=True)
@@ -99,7 +99,7 @@ class Project:
             return {}
         if not self.is_python:
             return self.declared_descriptions(program.graph)
-        from longpole.spec.node_program import NodeProgram
+        from longpole.frontends.python.compiler import NodeProgram
 
         assert isinstance(program, NodeProgram)
         described = {name: node._task.settings.description for name, node in program.naming.nodes.items()}
@@ -118,7 +118,7 @@ class Project:
             return compile_python_file(
                 self.path, self.shown_path, self._data, request, look_only=self._read_only
             )
-        from longpole.spec.compiler import PipelineProgram
+        from longpole.frontends.pipeline.compiler import PipelineProgram
 
         return PipelineProgram(
             self.pipeline,

@@ -12,10 +12,10 @@ from typing import Any, Final
 import cloudpickle
 
 from longpole.core.errors import UsageError, suggest
-from longpole.spec.node_arguments import lift
-from longpole.spec.node_program import NodeProgram
-from longpole.spec.nodes import Node
-from longpole.spec.program import Request
+from longpole.frontends.python.arguments import lift
+from longpole.frontends.python.compiler import NodeProgram
+from longpole.frontends.python.nodes import Node
+from longpole.model.program import Request
 
 _MODULE: Final = "__pipeline__"
 _FLAGS: Final = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}

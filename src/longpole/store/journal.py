@@ -9,7 +9,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
-from longpole.spec.program import Request
+from longpole.model.program import Request
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
 from longpole.store.folder import RUNS, names_in, remove_file

@@ -6,8 +6,8 @@ from itertools import islice
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final
 
-from longpole.spec import paths
-from longpole.spec.program import Files
+from longpole.files import paths
+from longpole.model.program import Files
 from longpole.store.blobs import Blobs
 from longpole.store.cache import Item
 from longpole.store.digests import Digests, Stat, stat_of

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from longpole.core.errors import UsageError
+from longpole.model.program import Request
 from longpole.planning.costs import Timing
-from longpole.spec.program import Request
 from longpole.store.cache import KEY_BYTES, Cache
 from longpole.store.database import Database
 from longpole.store.folder import LOGS

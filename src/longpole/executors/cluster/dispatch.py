@@ -7,7 +7,6 @@ from typing import Any, Final, TypeVar
 from weakref import WeakSet
 
 from longpole.core.errors import TaskError
-from longpole.executors import shipping
 from longpole.executors.cluster.flights import Flight, Flights, Setback
 from longpole.executors.cluster.link import Link, unwatched
 from longpole.executors.cluster.members import Membership, Unusable
@@ -15,7 +14,8 @@ from longpole.executors.cluster.messages import Order, Report
 from longpole.executors.cluster.roster import Member
 from longpole.executors.cluster.values import Held
 from longpole.executors.protocol import Attempt, Grants, Stop
-from longpole.spec.program import Job
+from longpole.executors.python import shipping
+from longpole.model.program import Job
 
 _TICK_SECONDS: Final = 0.25
 _LOSSES_BEFORE_ISOLATION: Final = 2

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from time import monotonic
 from typing import Any, Final
 
-from longpole.executors import shipping
 from longpole.executors.cluster import session
 from longpole.executors.cluster.dispatch import Dispatcher, Errand
 from longpole.executors.cluster.link import Link
@@ -15,7 +14,8 @@ from longpole.executors.cluster.messages import Order, Report, input_token
 from longpole.executors.cluster.roster import Member, Roster
 from longpole.executors.cluster.values import Copies, Held, RemoteValue, localise
 from longpole.executors.protocol import GRACE_SECONDS, Attempt, Executor
-from longpole.spec.program import Command, Values
+from longpole.executors.python import shipping
+from longpole.model.program import Command, Values
 
 # A larger value comes back to be stored only if its task says `cache=True`.
 LARGEST_COPIED_VALUE: Final = 32 << 20

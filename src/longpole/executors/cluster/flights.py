@@ -30,8 +30,8 @@ from longpole.executors.cluster.members import Membership
 from longpole.executors.cluster.messages import Refused, Report, Ticket
 from longpole.executors.cluster.roster import Claim, Member
 from longpole.executors.cluster.values import Held
-from longpole.executors.process import print_as
 from longpole.executors.protocol import GRACE_SECONDS, Attempt, Stop
+from longpole.executors.python.process import print_as
 
 if TYPE_CHECKING:
     from longpole.executors.cluster.dispatch import Errand

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import Final
 
 from longpole.core.errors import UsageError
-from longpole.executors.process_table import MARK_VARIABLE
-from longpole.executors.trees import Trees
+from longpole.executors.command.process_table import MARK_VARIABLE
+from longpole.executors.command.trees import Trees
 
 _HOST: Final = "127.0.0.1"
 _PROGRAM: Final = (

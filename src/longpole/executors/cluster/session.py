@@ -15,16 +15,16 @@ from distributed.system import MEMORY_LIMIT
 from xxhash import xxh3_128_digest
 
 from longpole.core.errors import TaskError
-from longpole.executors import shipping
 from longpole.executors.cluster import messages
 from longpole.executors.cluster.messages import Invitation, Order, Profile, Refused, Report, Ticket
 from longpole.executors.cluster.projects import Imports, WorkingFolder
 from longpole.executors.cluster.worker_attempt import WorkerAttempt, route_prints
-from longpole.executors.command import CommandExecutor
-from longpole.executors.coroutine import CoroutineExecutor
-from longpole.executors.process import ProcessExecutor
+from longpole.executors.command.executor import CommandExecutor
 from longpole.executors.protocol import Executor, Stop
-from longpole.executors.thread import ThreadExecutor
+from longpole.executors.python import shipping
+from longpole.executors.python.coroutine import CoroutineExecutor
+from longpole.executors.python.process import ProcessExecutor
+from longpole.executors.python.thread import ThreadExecutor
 
 _WATCH_SECONDS: Final = 0.5
 _POLL_SECONDS: Final = 0.1
@@ -336,7 +336,7 @@ def _report(
 
     def note(definition: Any) -> int | None:
         nonlocal holds_tasks
-        holds_tasks |= definition.__module__ == "longpole.spec.nodes"
+        holds_tasks |= definition.__module__ == "longpole.frontends.python.nodes"
         if (token := token_of(definition)) is not None:
             tokens.add(token)
         return token

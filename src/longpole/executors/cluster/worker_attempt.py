@@ -7,9 +7,9 @@ from typing import Any, Final, TextIO, cast
 from longpole.core.retry import RetryPolicy
 from longpole.executors.cluster import messages
 from longpole.executors.cluster.messages import Order, Ticket
-from longpole.executors.context import CURRENT_ATTEMPT
 from longpole.executors.protocol import Attempt, Grants, Host
-from longpole.spec.program import Call, Command, Job, Values
+from longpole.executors.python.context import CURRENT_ATTEMPT
+from longpole.model.program import Call, Command, Job, Values
 
 _LONGEST_HELD_TEXT: Final = 64 << 10
 

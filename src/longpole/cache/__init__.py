@@ -1,0 +1,1 @@
+"""Reuse of earlier work, from the cache or from the run that is being resumed."""

@@ -1,0 +1,75 @@
+"""When looking ahead, each family has the instances that it had last time. This says whether that will hold."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from longpole.cache.ahead import Ahead
+from longpole.cache.ledger import Ledger
+from longpole.frontends.pipeline.fan_out import BadFanOut, lines_of
+from longpole.frontends.pipeline.instance import Instance
+from longpole.model.program import Program
+
+
+class Guess(NamedTuple):
+    doubt: str | None = None  # Why the instance may not exist.
+    is_gone: bool = False
+    has_unknown_siblings: bool = False
+
+
+class Guesses:
+    def __init__(self, program: Program, ledger: Ledger, ahead: Ahead, values: Mapping[str, Any]) -> None:
+        self._program = program
+        self._ledger = ledger
+        self._ahead = ahead
+        self._values = values
+        self._lists: dict[str, Collection[str] | None] = {}
+        self._assumed: dict[tuple[str, str], set[str]] = {}
+        self._is_short: dict[tuple[str, str], bool] = {}
+        for job in program.jobs:
+            if isinstance(job, Instance):
+                for variable, item in job.row.items():
+                    self._assumed.setdefault((job.key, variable), set()).add(item)
+
+    def about(self, task: int) -> Guess:
+        """For a task whose predecessors have been walked."""
+        job, guess = self._program.jobs[task], Guess()
+        if not (isinstance(job, Instance) and isinstance(job.task.foreach, dict)):
+            return guess
+        for variable, (kind, of) in job.task.foreach.items():
+            if kind == "glob" and (changes := self._ahead.changes(task)):
+                is_restored = all(change.writer is None for change in changes) and self._ledger.restored
+                doubt = None if is_restored else "it depends on what its glob matches by then"
+                guess = guess._replace(doubt=doubt, has_unknown_siblings=True)
+            elif kind == "from":
+                source = job.reference(of[0], "foreach", variable)
+                if (items := self._items(source)) is None:
+                    guess = guess._replace(
+                        doubt=f"it depends on what '{source}' lists", has_unknown_siblings=True
+                    )
+                    continue
+                if (axis := (job.key, variable)) not in self._is_short:
+                    self._is_short[axis] = not self._assumed[axis].issuperset(items)
+                if job.row[variable] not in items:
+                    return Guess(f"'{source}' does not list it", True, True)
+                if self._is_short[axis]:
+                    guess = guess._replace(has_unknown_siblings=True)
+        return guess
+
+    def may_list_items(self, task: int) -> bool:
+        items = self._items(self._program.graph.names[task])
+        return items is None or bool(items)
+
+    def _items(self, source: str) -> Collection[str] | None:
+        """None if they are not known yet."""
+        if source not in self._lists:
+            graph, ledger = self._program.graph, self._ledger
+            task = graph.index[source]
+            givers = [need for need, _ in graph.rules[task].needs] if task in graph.hidden else [task]
+            self._lists[source] = None
+            if ledger.pending.isdisjoint([task, *givers]):
+                text = "\n".join(self._values.get(graph.names[giver]) or "" for giver in givers)
+                try:
+                    self._lists[source] = set(lines_of(text))
+                except BadFanOut:
+                    pass  # The run will say so.
+        return self._lists[source]

@@ -1,0 +1,1 @@
+"""Digests of Python code and values."""

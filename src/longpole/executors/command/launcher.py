@@ -1,0 +1,162 @@
+"""Gives a command its folder, environment and pipes, and starts it once there is room."""
+
+import errno
+import os
+import threading
+import time
+from typing import Final
+
+from longpole.core.errors import TaskError
+from longpole.executors.command import spawn
+from longpole.executors.command.pipes import Lines, Pipes, Value
+from longpole.executors.command.process_table import MARK_VARIABLE
+from longpole.executors.command.trees import Tree, Trees
+from longpole.executors.protocol import Attempt
+from longpole.model.program import TERMINAL, Command
+
+# Left free for the rest of the runner: the store, logs, imports.
+_SPARE_DESCRIPTORS: Final = 4
+_PAUSE: Final = 0.005
+
+
+class Launcher:
+    def __init__(self, trees: Trees, interactive_stdout: int | None) -> None:
+        self._trees = trees
+        self._interactive_stdout = interactive_stdout
+        self._inherited = dict(os.environb)
+        self._descriptor_limit = os.sysconf("SC_OPEN_MAX")
+        self._empty_input: int | None = None
+        self._starting: set[Attempt] = set()
+        self._active: set[Attempt] = set()  # Starting or running.
+        self._queue = threading.Lock()  # Of those that wait for room, only the first keeps trying.
+        self._opening = threading.Lock()
+        self._closed = False
+
+    def start(
+        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
+    ) -> tuple[Tree, int]:
+        """Waits, rather than fails, while other commands hold all the descriptors or processes allowed."""
+        started = self._try(attempt, command, pipes, value)
+        if started is None:
+            with self._queue:
+                while (started := self._try(attempt, command, pipes, value)) is None:
+                    if not self._raise_descriptor_limit():
+                        time.sleep(_PAUSE)
+        return started
+
+    def ended(self, attempt: Attempt) -> None:
+        self._active.discard(attempt)
+
+    def close(self) -> None:
+        """Nothing starts after this."""
+        self._closed = True
+        while self._starting:
+            time.sleep(_PAUSE)
+        if self._empty_input is not None:
+            os.close(self._empty_input)
+            self._empty_input = None
+
+    def _try(
+        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
+    ) -> tuple[Tree, int] | None:
+        folder = _folder(attempt, command.cwd)
+        environment = self._environment(attempt, command, folder)
+        writing: list[int] = []
+        alone = not self._active
+        self._active.add(attempt)
+        self._starting.add(attempt)
+        try:
+            if attempt.stopping or self._closed:
+                raise TaskError("was stopped before it started")
+            tree = self._trees.new()
+            environment[MARK_VARIABLE] = tree.marks
+            if value:
+                writing.append(pipes.add(value, self._open_pipe()))
+            if command.interactive:
+                streams: spawn.Streams = (None, writing[0] if value else self._interactive_stdout, None)
+            else:
+                writing.append(pipes.add(Lines(attempt), self._open_pipe()))
+                streams = (self._empty_input or self._open_empty_input(), writing[0], writing[-1])
+            pid = spawn.start(
+                command, attempt.name, spawn.Setting(folder, environment, streams, self._open_pipe)
+            )
+            self._trees.adopt(tree, pid)
+            return tree, pid
+        except OSError as error:
+            pipes.close()
+            self._active.discard(attempt)
+            if error.errno in spawn.SHORTAGES and (
+                not alone or self._active or self._raise_descriptor_limit()
+            ):
+                return None
+            raise TaskError(f"cannot start the command: {error.strerror}") from None
+        finally:
+            for descriptor in writing:
+                os.close(descriptor)
+            self._starting.discard(attempt)
+
+    def _environment(self, attempt: Attempt, command: Command, folder: str) -> dict[bytes, bytes]:
+        variables: dict[str, str | None] = {"PWD": folder}
+        if attempt.root:  # The copy may lie inside the project's repository, which git would find and change.
+            variables["GIT_CEILING_DIRECTORIES"] = os.path.dirname(attempt.root)
+        if command.env:
+            variables.update(command.env)
+        if attempt.env:
+            variables.update(attempt.env)
+        for resource, grant in attempt.host.grants(attempt).items():
+            if isinstance(grant, tuple):
+                variables[resource] = ",".join(grant)
+                if resource == "gpu":
+                    variables["CUDA_VISIBLE_DEVICES"] = variables[resource]
+            elif resource != TERMINAL:
+                variables[resource] = str(grant)
+        environment = self._inherited.copy()
+        for name, text in variables.items():
+            try:
+                if text is None:
+                    environment.pop(os.fsencode(name), None)
+                else:
+                    environment[os.fsencode(name)] = os.fsencode(text)
+            except UnicodeEncodeError as error:
+                raise TaskError(f"variable '{name}' cannot be passed to a program: {error}") from None
+        return environment
+
+    def _open_empty_input(self) -> int:
+        with self._opening:
+            if self._empty_input is None:
+                self._empty_input = os.open(os.devnull, os.O_RDONLY)
+            return self._empty_input
+
+    def _open_pipe(self) -> tuple[int, int]:
+        """Fails as the system would, but while a few descriptors are left."""
+        reading, writing = os.pipe()
+        # The lowest free numbers are handed out, so a high one means that few are left.
+        if 0 < self._descriptor_limit <= writing + _SPARE_DESCRIPTORS:
+            os.close(reading)
+            os.close(writing)
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+        return reading, writing
+
+    def _raise_descriptor_limit(self) -> bool:
+        """Only in a shortage, since commands inherit the limit."""
+        try:
+            import resource
+
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        except (ImportError, OSError, OverflowError, ValueError):  # Importing takes a descriptor too.
+            return False
+        self._descriptor_limit = wanted
+        return wanted > soft
+
+
+def _folder(attempt: Attempt, cwd: str) -> str:
+    root = attempt.root or attempt.host.root
+    if not cwd:
+        return root
+    folder = os.path.normpath(os.path.join(attempt.host.root, cwd))
+    # An absolute path into the project must not lead an isolated task out of its copy.
+    if attempt.root and os.path.commonpath([folder, attempt.host.root]) == attempt.host.root:
+        return os.path.normpath(os.path.join(root, os.path.relpath(folder, attempt.host.root)))
+    return folder

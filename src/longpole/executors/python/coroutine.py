@@ -1,0 +1,32 @@
+"""Runs an `async def` function on the run's event loop."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from longpole.executors.protocol import Attempt
+from longpole.executors.python.context import CURRENT_ATTEMPT
+
+
+class CoroutineExecutor:
+    def __init__(self) -> None:
+        self.kills = False  # A coroutine can block the loop, or swallow its cancellation.
+        self.awaits = True
+
+    async def run(self, attempt: Attempt) -> Any:
+        attempt.handle = attempt.carrier or asyncio.current_task()
+        try:
+            if attempt.stopping:
+                raise asyncio.CancelledError
+            function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
+            CURRENT_ATTEMPT.set(attempt)
+            return await function(*args, **kwargs)
+        finally:
+            attempt.handle = None
+
+    def stop(self, attempt: Attempt) -> None:
+        if (task := attempt.handle) and not task.get_loop().is_closed():
+            task.get_loop().call_soon_threadsafe(lambda: attempt.handle and task.cancel())
+
+    def close(self, hurried: Callable[[], bool]) -> None:
+        """The loop is the engine's, or the caller's."""

@@ -1,0 +1,33 @@
+"""Runs a function on the engine's worker thread."""
+
+from collections.abc import Callable
+from contextvars import copy_context
+from types import CoroutineType
+from typing import Any
+
+from longpole.executors.protocol import Attempt
+from longpole.executors.python.context import CURRENT_ATTEMPT
+
+
+class ThreadExecutor:
+    def __init__(self) -> None:
+        self.kills = self.awaits = False
+        # Each task gets a copy, so it sees the caller's context variables and leaks none to the next task.
+        self._callers_context = copy_context()
+
+    def run(self, attempt: Attempt) -> Any:
+        function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
+        context = self._callers_context.copy()
+        context.run(CURRENT_ATTEMPT.set, attempt)
+        value = context.run(function, *args, **kwargs)
+        if type(value) is CoroutineType:  # A lambda or a decorator hid an async function.
+            from asyncio import run
+
+            return context.run(run, value)
+        return value
+
+    def stop(self, attempt: Attempt) -> None:
+        """A thread can only be told, which `attempt.stopping` has done."""
+
+    def close(self, hurried: Callable[[], bool]) -> None:
+        """The threads are the engine's."""

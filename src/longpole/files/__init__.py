@@ -1,0 +1,1 @@
+"""Path patterns, and the files that they name."""

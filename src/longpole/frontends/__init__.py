@@ -1,0 +1,1 @@
+"""A pipeline file, Python nodes or a recorded workflow in; a program out."""

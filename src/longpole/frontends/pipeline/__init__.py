@@ -1,0 +1,1 @@
+"""Reads `longpole.yaml`, and compiles it to a program."""

@@ -1,0 +1,223 @@
+"""Compiles a pipeline file to a program, at the start and whenever a fan-out learns its items."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+
+from longpole.core.collector import PausedCollector
+from longpole.core.errors import CycleError, GraphError, UsageError
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, LastRows, Pending, Target
+from longpole.frontends.pipeline.checks import check_for_cycles, check_pipeline, references, sources
+from longpole.frontends.pipeline.declarations import KeyPath, Pipeline
+from longpole.frontends.pipeline.declaring import Declarer
+from longpole.frontends.pipeline.fan_out import BadFanOut, lines_of
+from longpole.frontends.pipeline.instance import Fault, Instance, Scope, value_of
+from longpole.frontends.pipeline.links import name_of
+from longpole.frontends.pipeline.problems import Problems, placed
+from longpole.frontends.pipeline.selection import Selection, watched_by
+from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
+from longpole.frontends.pipeline.variables import LATER_ITEM, BadVariable
+from longpole.frontends.pipeline.warnings import doubts
+from longpole.model.program import TERMINAL, Growth, Program, Request, Values
+
+
+class PipelineProgram(Program):
+    """`assume` makes a program to study: each family is expanded at once, over its last rows if need be."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        root: str,
+        request: Request,
+        *,
+        environ: Mapping[str, str] = os.environ,
+        last_rows: Callable[[], LastRows] = dict,
+        assume: bool = False,
+    ) -> None:
+        self._pipeline = pipeline
+        self._assumed = partial(
+            PipelineProgram, pipeline, root, request, environ=environ, last_rows=last_rows, assume=True
+        )
+        targets, everything, params, args = request
+        self._problems = Problems(pipeline.path)
+        self._asked_for: dict[str, list[str]] = {}  # By family, targets that it has yet to show that it has.
+        try:
+            self._scope = Scope(pipeline, root, settle_params(pipeline, params), environ)
+        except BadVariable as error:
+            raise placed(GraphError(f"env {error}"), pipeline, ("env",)) from None
+        with PausedCollector():
+            self._catalog = catalog = Catalog(self._scope, last_rows, assume=assume)
+            check_pipeline(catalog, self._problems)
+            self._selection = selection = Selection(catalog)
+            self._declarer = Declarer(catalog, selection)
+            try:
+                chosen = self._choose(targets, everything or not pipeline.tasks)
+            except UsageError:
+                self._problems.check()
+                raise
+            selection.select(chosen)
+            self._refuse(self._first_faults())
+            self.doubts = doubts(catalog, selection)
+            order = [instance.name for instance in catalog.everything() if instance.name in selection.batch]
+            selected = [instance for instance, _ in selection.batch.values()]
+            keys = {instance.key for instance in selected}
+            try:
+                declared = self._declarer.declare(order)
+                graph = declared.graph()
+            except GraphError as error:
+                raise self.explain(error) from None
+            if len(keys) < len(pipeline.tasks):
+                self._check_for_cycles()
+        names = list(dict.fromkeys(map(name_of, chosen)))
+        resources = {**pipeline.resources, TERMINAL: 1}
+        super().__init__(
+            graph, list(map(declared.jobs.get, graph.names)), root=root, resources=resources, targets=names
+        )
+        self.can_grow = bool(self._declarer.steps)
+        self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
+        self._capture(selected)
+        self._give_args(args, chosen)
+
+    def grow(self, name: str, value: object, values: Values) -> Growth | None:
+        if (instance := self._declarer.steps.pop(name, None)) is None:
+            return None
+        selection, family = self._selection, None
+        selection.resume(self.graph)
+        with PausedCollector():
+            if name in self._declarer.unbound:
+                self._declarer.unbound.remove(name)
+                needed = selection.take(instance)
+                self._refuse([*instance.faults, *selection.batch[name][1].faults])
+                selection.select(needed)
+            else:
+                family = self._catalog.families[name]
+                self._expand(family, values)
+            declared = self._declarer.declare(list(selection.batch), expanded=family)
+            addition = declared.addition(self.graph, name)
+            rows = [member.row for member in self._catalog.members[name]] if family else None
+            return self.without_conflicts(Growth(addition, declared.jobs, rows))
+
+    def may_conflict(self) -> bool:
+        return not self._catalog.producers.are_disjoint()
+
+    def as_last_time(self) -> Program:
+        return self._assumed() if self.can_grow else self
+
+    def explain(self, error: Exception) -> Exception:
+        if not isinstance(error, GraphError) or error.task is None:
+            return error
+        key = self._catalog.key_of(error.task)
+        if (task := self._pipeline.tasks.get(key)) is None:
+            return error
+        place: KeyPath = ("needs",)
+        hint = ""
+        if isinstance(error, CycleError):
+            keys = list(map(self._catalog.key_of, error.cycle))
+            place = next((at for text, at in references(task) if text.startswith(keys[-2])), ())
+            if not all(self._names(later, earlier) for earlier, later in pairwise(keys)):
+                hint = "; phases, and inputs that match another task's outputs, are edges too"
+        return placed(error, self._pipeline, ("tasks", key, *place), hint)
+
+    def _names(self, key: str, other: str) -> bool:
+        task = self._pipeline.tasks.get(key)
+        return task is None or any(text.startswith(other) for text, _ in references(task))
+
+    def _choose(self, asked: Sequence[str], everything: bool) -> list[Target]:
+        catalog, pipeline = self._catalog, self._pipeline
+        if everything:
+            return [catalog.families.get(name, name) for name in pipeline.tasks]
+        try:
+            texts = asked or pipeline.default or [final_task(catalog, self._selection.linker)]
+        except NoTarget:
+            self._check_for_cycles()  # A cycle leaves no final task, and is the better thing to be told.
+            raise
+        chosen: list[Target] = []
+        for text in texts:
+            try:
+                chosen += find_target(catalog, text)
+            except BadName as error:
+                if asked:
+                    raise UsageError(f"{pipeline.path}: {error}") from None
+                self._problems.add(pipeline.position(("default", text)), f"default names {error}")
+        for target in chosen:
+            if isinstance(target, Pending):
+                self._asked_for.setdefault(target.family.name, []).append(target.name)
+        return chosen
+
+    def _check_for_cycles(self) -> None:
+        try:
+            check_for_cycles(self._catalog)
+        except GraphError as error:
+            raise self.explain(error) from None
+
+    def _expand(self, family: Family, values: Values) -> None:
+        catalog, selection = self._catalog, self._selection
+        try:
+            items = catalog.matches(family)
+            for variable, source in family.lists.items():
+                items[variable] = lines_of(value_of(self._scope, source, values) or "")
+            members = catalog.expand(family, items)
+            asked = [
+                target
+                for text in self._asked_for.get(family.name, ())
+                for target in find_target(catalog, text)
+            ]
+        except BadFanOut as error:
+            raise placed(
+                GraphError(f"it {error}"), self._pipeline, ("tasks", family.name, "foreach")
+            ) from None
+        except BadName as error:
+            raise UsageError(f"the target is an {error}") from None
+        self._scope.given_args.update(map(name_of, asked))
+        selection.note_handlers(members)
+        wanted: list[Target] = []
+        for text in selection.wanted.get(family.name, ()):
+            try:
+                wanted += find_target(catalog, text)
+            except BadName:
+                pass  # It is the failure of the task that named it.
+        whole = [member.name for member in members] if family.name in selection.whole else []
+        selection.select([*whole, *wanted, *asked])
+
+    def _refuse(self, faults: Iterable[Fault]) -> None:
+        reported = self._problems.positions()
+        for place, message in faults:
+            if (position := self._pipeline.position(place)) not in reported:
+                self._problems.add(position, message)
+        self._problems.check()
+
+    def _first_faults(self) -> Iterator[Fault]:
+        for name, family in self._catalog.families.items():
+            yield from family.prototype.faults if name in self._selection.touched else ()
+        for instance, links in self._selection.batch.values():
+            if instance.faults or links.faults:
+                yield from (*instance.faults, *links.faults)
+
+    def _capture(self, users: list[Instance]) -> None:
+        """A task that the run may select later cannot ask for a value that has been shown and is gone."""
+        catalog = self._catalog
+        if self.can_grow:
+            handlers = {one.key for one in catalog.everything() if watched_by(one, catalog)}
+            in_part = self._selection.touched - self._selection.whole
+            late = [*self._declarer.prospects.selectors, *handlers, *in_part]
+            keys = self._selection.linker.upstream_keys(late, ordering=False)
+            users = [*users, *(instance for instance in catalog.everything() if instance.key in keys)]
+        for user in users:
+            if not user.task.env and user.task.foreach is None:
+                continue
+            for kind, text, place in sources(user.task):
+                name = user.reference(text, *place) if kind == "from" else ""
+                if LATER_ITEM not in name:
+                    self._scope.captured.add(name)
+                else:
+                    self._scope.captured.update(catalog.keys_like(name.partition(LATER_ITEM)[0]))
+
+    def _give_args(self, args: Sequence[str], chosen: Sequence[Target]) -> None:
+        if not args:
+            return
+        tasks, key_of = self._pipeline.tasks, self._catalog.key_of
+        if all(tasks[key_of(name_of(target))].run is None for target in chosen):
+            raise UsageError("the arguments after -- go to the targets, and none of those has a run")
+        self._scope.args = args
+        self._scope.given_args.update(name_of(target) for target in chosen if not isinstance(target, Pending))

@@ -1,0 +1,56 @@
+"""Collects the mistakes in a file, so that one pass reports them all."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from longpole.core.errors import CycleError, GraphError, UsageError, suggest
+from longpole.frontends.pipeline.declarations import KeyPath, Pipeline
+
+_MOST_SHOWN: Final = 50
+
+
+class Problems:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._found: dict[tuple[int, int], list[str]] = {}
+        self._count = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._found)
+
+    def add(self, position: tuple[int, int], message: str) -> None:
+        """Instances share their family's place, so only the first few mistakes at one place are kept."""
+        here = self._found.setdefault(position, [])
+        if message not in here and len(here) < 3:
+            here.append(message)
+        self._count += 1
+
+    def positions(self) -> set[tuple[int, int]]:
+        return set(self._found)
+
+    def suggest(self, typed: str, known: Iterable[str]) -> str:
+        """The search for a near word is slow, so it stops once there is more than enough to fix."""
+        return suggest(typed, known) if self._count < _MOST_SHOWN else ""
+
+    def check(self, kind: type[UsageError] = GraphError) -> None:
+        """Raises all that was found, in the order of the file, and starts afresh."""
+        if not self._found:
+            return
+        lines = [
+            f"{self._path}:{line}:{column}: {message}"
+            for (line, column), messages in sorted(self._found.items())
+            for message in messages
+        ]
+        self._found, self._count = {}, 0
+        if len(lines) > _MOST_SHOWN:
+            lines[_MOST_SHOWN:] = [f"{self._path}: and {len(lines) - _MOST_SHOWN:,} more"]
+        raise kind("\n".join(lines))
+
+
+def placed(error: GraphError, pipeline: Pipeline, place: KeyPath, hint: str = "") -> GraphError:
+    """The same kind of error, with its place in front."""
+    line, column = pipeline.position(place)
+    message = f"{pipeline.path}:{line}:{column}: {error}{hint}"
+    return (
+        CycleError(error.cycle, message) if isinstance(error, CycleError) else GraphError(message, error.task)
+    )

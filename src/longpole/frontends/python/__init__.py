@@ -1,0 +1,1 @@
+"""Tasks and nodes written in Python, and their compiler."""

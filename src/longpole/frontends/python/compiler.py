@@ -1,0 +1,262 @@
+"""Compiles Python nodes to a program, at the start and whenever a task returns more."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from operator import attrgetter
+from types import GeneratorType
+from typing import TYPE_CHECKING, Any, Final
+
+from longpole.core.collector import PausedCollector
+from longpole.core.errors import GraphError, suggest
+from longpole.core.traits import PLAIN, Kind
+from longpole.frontends.python.arguments import ATOMS, lift, refuse_lazy_nodes
+from longpole.frontends.python.functions import code_of
+from longpole.frontends.python.jobs import Naming, NodeJob, ResolveJob
+from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Node
+from longpole.frontends.python.tasks import Task, shell
+from longpole.model.declared import Declarations
+from longpole.model.program import TERMINAL, Growth, Job, Program, Values
+
+if TYPE_CHECKING:
+    from longpole.model.implied import FileEdges
+
+_LONGEST_SCOPE: Final = 40
+
+
+class NodeProgram(Program):
+    """`wanted` nodes keep their values, unless `keep_values` is false. `only` picks targets by name."""
+
+    can_grow = True
+
+    def __init__(
+        self, wanted: Sequence[Node[Any]], root: str, *, only: Sequence[str] = (), keep_values: bool = True
+    ) -> None:
+        self.naming = naming = Naming()
+        self._jobs_of_tasks: dict[Task[..., Any], Job] = {}
+        self._scopes: dict[str, str] = {}
+        self._file_edges: FileEdges | None = None
+        self.root = root
+        self._pinned: set[Node[Any]] = set()
+        self._latest_nodes: Sequence[Node[Any]] = ()
+        with PausedCollector():
+            nodes = self._collect(wanted)
+            self._name(nodes, None)
+            if only:
+                wanted = self._select(only)
+                named, naming.names = naming.names, {}
+                nodes = self._collect(wanted)
+                naming.names = {node: named[node] for node in nodes}
+                naming.nodes = {name: node for node, name in naming.names.items()}
+            declared = self._declare(nodes)
+            graph = declared.graph(needs_are_values=True)
+            targets = [naming.names[node] for node in wanted]
+            jobs = list(map(declared.jobs.get, graph.names))
+        super().__init__(graph, jobs, root=root, resources={TERMINAL: 1}, targets=targets)
+        self._kept = set(targets) if keep_values else set()
+        self.kept = self._kept
+        naming.captured.update(self._kept)
+        self._keep_pinned()
+        self._serial_at_start = LATEST_SERIAL[0]
+
+    def adds_tasks(self, value: object) -> bool:
+        try:
+            return self._lift(value) is not None
+        except GraphError:
+            return True  # `grow` reports it.
+
+    def grow(self, name: str, value: object, values: Values) -> Growth | None:
+        if type(value) in ATOMS or (lifted := self._lift(value)) is None:
+            return None
+        result, returned = lifted
+        naming, task = self.naming, self.graph.index[name]
+        nodes = self._collect(returned)
+        self._refuse_dropped([*returned, *(need for node in nodes for need in node._inputs)])
+        try:
+            self._name(nodes, name)
+            declared = self._declare(nodes)
+        except GraphError:
+            self._forget(nodes)
+            raise
+        self._latest_nodes = nodes
+        self._keep_pinned()
+        needs = [naming.names[node] for node in returned]
+        naming.captured.update(needs)
+        rule = self.graph.rule(task)
+        # Its conditions are met already. They stay so that a failure it handles is still not held against it.
+        ports = [f"{self.graph.names[need]}.{branch}" for need, branch in rule.needs if need in rule.handles]
+        declared.needs[name] = [*needs, *ports]
+        declared.traits[name] = rule.traits._replace(
+            kind=Kind.STEP, requires=needs, after=(), join=None, resources={}, undoes=None
+        )
+        first_half = self.jobs[task]
+        assert first_half
+        declared.jobs[name] = ResolveJob(result, returned, naming, first_half)
+        return self.without_conflicts(Growth(declared.addition(self.graph, name), declared.jobs))
+
+    def explain(self, error: Exception) -> Exception:
+        self._forget(self._latest_nodes)
+        return error
+
+    def _forget(self, nodes: Iterable[Node[Any]]) -> None:
+        """Lets a retry add nodes of the same names as those that were refused."""
+        for node in nodes:
+            name = self.naming.names.get(node)
+            if name is not None and name not in self.graph.index:
+                del self.naming.names[node], self.naming.nodes[name]
+
+    def _lift(self, value: object) -> tuple[Any, list[Node[Any]]] | None:
+        if type(value) is GeneratorType or type(value) is map:
+            refuse_lazy_nodes(value, lambda used: isinstance(used, Task))
+        if LATEST_SERIAL[0] == self._serial_at_start and not self._pinned and type(value) is not Node:
+            return None
+        found: list[Node[Any]] = []
+        result = lift(value, found)
+        return (result, found) if found else None
+
+    def _collect(self, roots: Iterable[Node[Any]]) -> list[Node[Any]]:
+        """The nodes that these lead to and that have no name yet, in the order they were made."""
+        named = self.naming.names
+        seen = dict.fromkeys(node for node in roots if node not in named)
+        nodes = list(seen)
+        for node in nodes:
+            earlier, settings = node._inputs, node._task.settings
+            if node._handlers or not settings.is_plain:
+                edges = (
+                    edge.node if isinstance(edge, Branch) else edge
+                    for edge in (*settings.needs, *settings.when)
+                )
+                earlier = [*earlier, *edges, *node._handlers]
+            for other in earlier:
+                if other not in seen and other not in named:
+                    seen[other] = None
+                    nodes.append(other)
+        nodes.sort(key=attrgetter("_serial"))
+        return nodes
+
+    def _name(self, nodes: Sequence[Node[Any]], parent: str | None) -> None:
+        """Nodes that a task returned are numbered within that task, so timing cannot change their names."""
+        names, by_name = self.naming.names, self.naming.nodes
+        scope = "" if parent is None else self._scope(parent) + "."
+        counts: dict[str, int] = {}
+        for position, node in enumerate(nodes):
+            task = node._task
+            name = task.settings.name
+            if name is None and scope:
+                name = f"{task.family}@{scope}{position}"
+                self._scopes[name] = f"{scope}{position}"
+            elif name is None:
+                counts[task.family] = number = counts.get(task.family, -1) + 1
+                name = f"{task.family}@{number}"
+            if name in by_name:
+                raise GraphError(
+                    f"two nodes are named '{name}'; give each call a name of its own, or none", name
+                )
+            names[node] = name
+            by_name[name] = node
+
+    def _scope(self, parent: str) -> str:
+        scope = self._scopes.get(parent) or parent.replace("@", "#")
+        if len(scope) <= _LONGEST_SCOPE:
+            return scope
+        from xxhash import xxh3_64_hexdigest
+
+        return xxh3_64_hexdigest(scope.encode(errors="backslashreplace"))
+
+    def _select(self, targets: Sequence[str]) -> list[Node[Any]]:
+        by_name = self.naming.nodes
+        chosen: list[Node[Any]] = []
+        for target in targets:
+            members = [node for name, node in by_name.items() if target in (name, name.partition("@")[0])]
+            if not members:
+                raise GraphError(f"unknown target '{target}'{suggest(target, by_name)}")
+            chosen += members
+        return chosen
+
+    def _declare(self, nodes: Sequence[Node[Any]]) -> Declarations:
+        declared = Declarations()
+        needs, jobs, jobs_of_tasks = declared.needs, declared.jobs, self._jobs_of_tasks
+        names = self.naming.names
+        name_of = names.__getitem__
+        for node in nodes:
+            name, task = names[node], node._task
+            needs[name] = [*map(name_of, node._inputs)]
+            jobs[name] = jobs_of_tasks.get(task) or self._job(task)
+            if not task.settings.is_plain:
+                self._declare_options(node, name, declared)
+        if any(job.executor == "command" for job in set(jobs.values())):
+            self.naming.captured.update(names[need] for node in nodes for need in node._inputs)
+        if any(job.files for job in set(jobs.values())):
+            self._declare_implied(declared)
+        return declared
+
+    def _job(self, task: Task[..., Any]) -> Job:
+        self._jobs_of_tasks[task] = job = NodeJob(task, self.naming, self.root)
+        if code := code_of(task.fn):
+            self._pin_nodes_in_scope(task, code.co_names)
+        return job
+
+    def _declare_options(self, node: Node[Any], name: str, declared: Declarations) -> None:
+        settings, names = node._task.settings, self.naming.names
+
+        traits = settings.traits
+        if settings.needs or settings.after or settings.when:
+            traits = traits._replace(
+                requires=list(declared.needs[name]),
+                after=[names[earlier] for earlier in settings.after if earlier in names],
+                when=list(map(self._port, settings.when)),
+            )
+            declared.needs[name] = [*declared.needs[name], *map(self._port, settings.needs)]
+        if traits is not PLAIN:
+            declared.traits[name] = traits
+        if settings.cost is not None:
+            declared.costs[name] = settings.cost
+        if traits.branches:
+            self.naming.captured.add(name)
+        if settings.cleanup is not None:
+            undo = self._cleanup_node(node, settings.cleanup)
+            cleanup = f"{name}:cleanup"
+            self.naming.names[undo], self.naming.nodes[cleanup] = cleanup, undo
+            declared.needs[cleanup] = []
+            declared.traits[cleanup] = undo._task.settings.traits._replace(undoes=name)
+            declared.jobs[cleanup] = self._job(undo._task)
+
+    def _port(self, edge: Node[Any] | Branch) -> str:
+        names = self.naming.names
+        return f"{names[edge.node]}.{edge.name}" if isinstance(edge, Branch) else names[edge]
+
+    def _cleanup_node(self, node: Node[Any], cleanup: Any) -> Node[Any]:
+        if not isinstance(cleanup, str):
+            return (cleanup if isinstance(cleanup, Task) else Task(cleanup, {}))()
+        if node._task.settings.executor != "command":
+            return shell(cleanup)
+        said = node._task._options
+        env = {key: value for key, value in (said.get("env") or {}).items() if type(value) is not Node}
+        return shell(cleanup, cwd=said.get("cwd") or "", env=env)
+
+    def _declare_implied(self, declared: Declarations) -> None:
+        from longpole.model.implied import FileEdges
+
+        self._file_edges = self._file_edges or FileEdges(self.root)
+        self._file_edges.imply(declared)
+
+    def _pin_nodes_in_scope(self, task: Task[..., Any], global_names: Collection[str]) -> None:
+        """A task can use a node from its closure or module in what it returns, at any time. Its value stays."""
+        scope: Mapping[str, Any] = getattr(task.fn, "__globals__", {})
+        candidates = [scope.get(name) for name in global_names]
+        for cell in getattr(task.fn, "__closure__", None) or ():
+            try:
+                candidates.append(cell.cell_contents)
+            except ValueError:  # The variable has not been assigned yet.
+                pass
+        self._pinned.update(value for value in candidates if type(value) is Node)
+
+    def _keep_pinned(self) -> None:
+        self._kept.update(self.naming.names[node] for node in self._pinned if node in self.naming.names)
+
+    def _refuse_dropped(self, needs: Iterable[Node[Any]]) -> None:
+        for need in needs:
+            name = self.naming.names.get(need)
+            if name is not None and name in self.dropped:
+                raise GraphError(
+                    f"returned a node that needs '{name}', whose value was dropped after its last use; "
+                    "pass that node to this task as an argument, or name it in run(…)"
+                )

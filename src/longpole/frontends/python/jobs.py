@@ -1,0 +1,125 @@
+"""The jobs of Python nodes, and of `run_graph`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import count
+from typing import Any, Final
+
+from longpole.core.errors import TaskError
+from longpole.core.retry import RetryPolicy
+from longpole.frontends.python.arguments import Shape, fill
+from longpole.frontends.python.functions import version_of
+from longpole.frontends.python.nodes import Node
+from longpole.frontends.python.tasks import MERGE_TRAITS, Task
+from longpole.model.program import Call, Command, Job, Placeholder, Values
+
+Template = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], Sequence[str]]
+_NO_KEYWORDS: Final[dict[str, Any]] = {}
+_placeholder: Final = lru_cache(maxsize=256)(Placeholder)
+
+
+class Naming:
+    """What a run calls each of its nodes."""
+
+    def __init__(self) -> None:
+        self.names: dict[Node[Any], str] = {}
+        self.nodes: dict[str, Node[Any]] = {}
+        self.captured: set[str] = set()  # Commands whose output something uses.
+
+
+class NodeJob(Job):
+    """Serves every node of one `Task`. An argument with no value, which only `always` lets by, is None."""
+
+    def __init__(self, task: Task[..., Any], naming: Naming, root: str) -> None:
+        settings = task.settings
+        self._function = task.fn
+        self._naming = naming
+        self._is_merge = settings.traits is MERGE_TRAITS
+        self.executor = settings.executor
+        self.retry = settings.retry
+        self.timeout = settings.timeout
+        self.files = settings.files and settings.files.tidied(root)
+        self.cacheable = settings.cacheable
+        self.interactive = settings.interactive
+
+    def call(self, name: str, values: Values) -> Call:
+        node = self._naming.nodes[name]
+        if not node._inputs:
+            return self._function, node._args, node._kwargs
+        names, get = self._naming.names, values.get
+        if self._is_merge:
+            return self._function, [get(names[need]) for need in node._args if names[need] in values], {}
+        args = []
+        for argument in node._args:
+            if type(argument) is Node:
+                args.append(get(names[argument]))
+            elif type(argument) is Shape:
+                args.append(fill(argument, lambda need: get(names[need])))
+            else:
+                args.append(argument)
+        kwargs = node._kwargs and {
+            key: fill(value, lambda need: get(names[need])) for key, value in node._kwargs.items()
+        }
+        return self._function, args, kwargs
+
+    def template(self, name: str) -> Template:
+        node = self._naming.nodes[name]
+        placeholder = partial(next, map(_placeholder, count()))  # `next` takes the node for a default.
+        args = [placeholder(each) if type(each) is Node else fill(each, placeholder) for each in node._args]
+        kwargs = node._kwargs and {key: fill(value, placeholder) for key, value in node._kwargs.items()}
+        return self._function, args, kwargs, list(map(self._naming.names.__getitem__, node._inputs))
+
+    def command(self, name: str, values: Values) -> Command:
+        make, args, _ = self.call(name, values)
+        command: Command = make(*args)
+        return command._replace(captured=name in self._naming.captured, interactive=self.interactive)
+
+    def version(self) -> str:
+        return self._version
+
+    @cached_property
+    def _version(self) -> str:
+        return version_of(self._function)
+
+
+class ResolveJob(Job):
+    """The second half of a task that returned nodes: its result again, with their values in place."""
+
+    def __init__(self, result: Any, inputs: Sequence[Node[Any]], naming: Naming, first_half: Job) -> None:
+        self._result = result
+        self._naming = naming
+        self._needs = [naming.names[need] for need in inputs]
+        self._first_half = first_half
+
+    def call(self, name: str, values: Values) -> Call:
+        for need in self._needs:
+            if need not in values:
+                raise TaskError(f"returned '{need}', which has no value")
+        result, self._result = self._result, None  # It may hold large plain values beside the nodes.
+        return fill, (result, lambda need: values[self._naming.names[need]]), _NO_KEYWORDS
+
+    def template(self, name: str) -> Template:
+        return self._first_half.template(name)
+
+    def version(self) -> str:
+        return self._first_half.version()
+
+
+class WorkJob(Job):
+    """Calls one function with the name of each task."""
+
+    def __init__(
+        self, work: Callable[[Any], Any], executor: str, retry: RetryPolicy, timeout: float | None
+    ) -> None:
+        self._work = work
+        self._version = version_of(work)
+        self.files = None
+        self.executor = executor
+        self.retry = retry
+        self.timeout = timeout
+
+    def call(self, name: str, values: Values) -> Call:
+        return self._work, (name,), _NO_KEYWORDS
+
+    def version(self) -> str:
+        return self._version

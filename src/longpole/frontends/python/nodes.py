@@ -1,0 +1,91 @@
+"""A node is a call that has not happened yet."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, NoReturn, TypeVar
+
+from longpole.core.errors import GraphError, some_names, suggest
+from longpole.core.traits import FAILED_BRANCH
+
+if TYPE_CHECKING:
+    from longpole.frontends.python.tasks import Task
+
+T_co = TypeVar("T_co", covariant=True)
+
+_SERIALS: Final = count(1)
+# The serial of the latest node. While it stands still, no result can hold a new node, so none is searched.
+LATEST_SERIAL: Final = [0]
+
+
+class Branch(NamedTuple):
+    """One way that a node can end, for `when=` and `needs=`."""
+
+    node: "Node[Any]"
+    name: str
+
+
+class Node(Generic[T_co]):
+    """Pass it to other tasks, whose need it becomes, or to `run`; then `result[node]` is its value."""
+
+    __slots__ = ("_args", "_handlers", "_inputs", "_kwargs", "_serial", "_task")
+
+    def __init__(
+        self,
+        task: "Task[..., Any]",
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        inputs: list["Node[Any]"],
+    ) -> None:
+        self._task = task
+        self._args = args
+        self._kwargs = kwargs
+        self._inputs = inputs  # The nodes among the arguments, in order.
+        self._handlers: tuple[Node[Any], ...] = ()  # They run whenever this node is asked for, if it fails.
+        self._serial = LATEST_SERIAL[0] = next(_SERIALS)
+
+    def branch(self, name: str) -> Branch:
+        """The condition that this decider chose `name`."""
+        known = self._task.settings.traits.branches
+        if name != FAILED_BRANCH and name not in known:
+            hint = suggest(name, known) or (
+                f"; it has {some_names(known)}" if known else "; give it branches=[…]"
+            )
+            raise GraphError(f"{self!r} has no branch '{name}'{hint}")
+        return Branch(self, name)
+
+    @property
+    def failed(self) -> Branch:
+        """The condition that this node failed. A node with it in `when=` is a failure handler."""
+        return Branch(self, FAILED_BRANCH)
+
+    def __repr__(self) -> str:
+        return f"<Node {self._task.settings.name or self._task.family + '(…)'}>"
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for slot, value in state[1].items():
+            setattr(self, slot, value)
+        LATEST_SERIAL[0] = next(_SERIALS)
+
+    if not TYPE_CHECKING:  # A type checker reports these mistakes itself, if it is not told of the methods.
+
+        def _misused(self, *_: object) -> NoReturn:
+            raise TypeError(_not_a_value(self))
+
+        __bool__ = __len__ = __iter__ = __contains__ = __getitem__ = __call__ = __await__ = _misused
+        __int__ = __float__ = __index__ = __fspath__ = __format__ = __neg__ = _misused
+        __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __sub__ = __rsub__ = _misused
+        __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = _misused
+        __hash__ = object.__hash__
+
+        def __eq__(self, other):
+            return self._misused() if isinstance(other, str | bytes | int | float) else self is other
+
+        def __getattr__(self, name):
+            raise AttributeError(name if name.startswith("_") else f"no '{name}': {_not_a_value(self)}")
+
+
+def _not_a_value(node: Node[Any]) -> str:
+    return (
+        f"{node!r} is a call that has not run, not its value. Pass it as an argument to a task (also inside a "
+        "list, tuple or dict), return it from one, or read result[node] after longpole.run(node)"
+    )

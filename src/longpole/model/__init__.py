@@ -1,0 +1,1 @@
+"""What every front end compiles to, and the rules that hold for all of them. Nothing here runs a task."""

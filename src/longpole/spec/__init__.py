@@ -1,1 +1,0 @@
-"""From declarations to a program: a graph, and the job of each task. Nothing here runs a task."""

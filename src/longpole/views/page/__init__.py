@@ -1,0 +1,1 @@
+"""A plan or a past run as an HTML page."""

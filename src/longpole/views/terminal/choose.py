@@ -1,0 +1,39 @@
+"""Picks how a run is shown."""
+
+import os
+import sys
+from typing import Protocol
+
+from longpole.core.events import Event
+from longpole.views.terminal.progress import Run
+from longpole.views.terminal_text import is_capable_terminal
+
+
+class View(Protocol):
+    def __call__(self, event: Event) -> None: ...
+
+    def close(self) -> None:
+        """Leaves the terminal as it was found. Call it however the run ended."""
+
+
+def run_view(run: Run, *, as_json: bool, resume_command: str | None, library: bool = False) -> View:
+    """JSON, a live display or plain lines. With `library`, all of it goes to standard error."""
+    if as_json:
+        from longpole.views.exports.events_json import JsonView
+
+        return JsonView(sys.stdout, sys.stderr, resume_command=resume_command)
+    out, err = sys.stderr if library else sys.stdout, sys.stderr
+    if is_capable_terminal(out) and is_capable_terminal(err) and not _in_ci():
+        from longpole.views.terminal.live import LiveView
+
+        return LiveView(out, err, resume_command=resume_command, run=run)
+    from longpole.views.terminal.plain import PlainView
+
+    return PlainView(out, err, names=run.program.graph, resume_command=resume_command, run=run)
+
+
+def _in_ci() -> bool:
+    """Some CI services give a job a terminal, and keep all that is written to it as a log."""
+    return any(
+        os.environ.get(name, "").lower() not in ("", "0", "false") for name in ("CI", "GITHUB_ACTIONS")
+    )

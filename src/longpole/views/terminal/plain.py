@@ -1,0 +1,140 @@
+"""A run as lines of text: task output on one stream, and Longpole's own words on the other."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from typing import Final, TextIO
+
+from longpole.core.events import (
+    BranchChosen,
+    Event,
+    Notice,
+    RunFinished,
+    TaskCancelled,
+    TaskFailed,
+    TaskOutput,
+    TaskRetrying,
+    TaskStarted,
+    TaskSucceeded,
+)
+from longpole.core.units import format_duration
+from longpole.views.terminal.failures import Failures, what_happened
+from longpole.views.terminal.labels import GitHubOutput, GitHubStreams, LabelledOutput
+from longpole.views.terminal.progress import FINAL_STATES, Progress, Run
+from longpole.views.terminal.streams import Streams
+from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, counted, printable
+
+# In a larger run a success gets a line only if it was slow, or if none has had one for a while.
+_MOST_TASKS_LISTED: Final = 100
+_SLOW_SECONDS: Final = 1.0
+_QUIET_SECONDS: Final = 5.0
+
+_LONG_RUN_SECONDS: Final = 10.0
+
+
+class PlainView:
+    """`names` set the width of the labels. With `run`, a long run ends with its critical path."""
+
+    def __init__(
+        self,
+        out: TextIO,
+        err: TextIO,
+        *,
+        names: Iterable[str],
+        resume_command: str | None,
+        run: Run | None = None,
+    ) -> None:
+        self._run = run
+        self._progress = Progress()
+        self._failures = Failures(resume_command)
+        self._paint = Paint(err)
+        self._last_listed = 0.0
+        self._streams, self._output = self._open(out, err, names)
+
+    def __call__(self, event: Event) -> None:
+        self._failures.observe(event)
+        if type(event) is TaskOutput:
+            self._output.write(event.task, event.data)
+            return
+        self._progress.observe(event)
+        if start := self._progress.end_attempt(event):
+            self._end_attempt(start, event)
+        elif type(event) is TaskStarted:
+            self._begin_attempt(event)
+        elif type(event) is TaskFailed:
+            self._list_failure(event)
+        elif type(event) is BranchChosen:
+            self._streams.say(printable(f"task '{event.task}' chose '{event.branch}'"))
+        elif type(event) is Notice:
+            self._streams.say(f"{self._paint('longpole:', YELLOW)} {printable(event.message)}")
+        elif type(event) is RunFinished:
+            self.close()
+            self._streams.say(*self._ending(event))
+
+    def close(self) -> None:
+        self._output.close()
+        self._streams.close()
+
+    def _open(self, out: TextIO, err: TextIO, names: Iterable[str]) -> tuple[Streams, LabelledOutput]:
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            streams: Streams = GitHubStreams(out, err)
+            return streams, GitHubOutput(streams, names)
+        streams = Streams(out, err)
+        return streams, LabelledOutput(streams, names)
+
+    def _begin_attempt(self, event: TaskStarted) -> None:
+        self._output.begin(event.task)
+        # Folded output is not seen until the task ends, so a task that hangs would leave no trace.
+        if event.interactive or (self._output.folds and self._progress.total <= _MOST_TASKS_LISTED):
+            self._list("started", DIM, printable(event.task))
+        if event.interactive:
+            self._streams.hold()
+
+    def _end_attempt(self, start: TaskStarted, event: Event) -> None:
+        if start.interactive:
+            self._streams.release()
+        self._output.end(start.task, failed=isinstance(event, (TaskFailed, TaskCancelled)))
+        if type(event) is TaskSucceeded:
+            if (
+                self._progress.total <= _MOST_TASKS_LISTED
+                or event.duration >= _SLOW_SECONDS
+                or event.time - max(self._last_listed, self._progress.started) >= _QUIET_SECONDS
+            ):
+                self._last_listed = event.time
+                took = self._paint(f"({format_duration(event.duration)})", DIM)
+                self._list("ok", GREEN, f"{printable(event.task)} {took}")
+        elif type(event) is TaskFailed:
+            self._list_failure(event)
+        elif type(event) is TaskCancelled:
+            self._list("cancelled", YELLOW, printable(event.task))
+        elif type(event) is TaskRetrying:
+            line = (
+                f"{what_happened(event.task, event.error)} (attempt {event.attempt} of {event.attempts});"
+                f" retrying in {format_duration(event.delay)}"
+            )
+            self._streams.say(self._paint(line, YELLOW))
+
+    def _list_failure(self, event: TaskFailed) -> None:
+        word, style, note = ("failed", YELLOW, " (allowed)") if event.allowed else ("FAILED", RED, "")
+        self._list(word, style, what_happened(event.task, event.error) + note)
+
+    def _list(self, word: str, style: str, rest: str) -> None:
+        total = str(self._progress.total)
+        position = self._paint(f"[{self._progress.ended:{len(total)}}/{total}]", DIM)
+        self._streams.say(f"{position} {self._paint(word, style)} {rest}")
+
+    def _ending(self, event: RunFinished) -> list[str]:
+        counts = Counter(event.states.values())
+        tally = ", ".join(
+            self._progress.count_of(state, counts[state]) for state in FINAL_STATES if counts[state]
+        )
+        succeeded = event.status == "succeeded"
+        verdict = "Done in" if succeeded else f"Run {event.status} after"
+        headline = f"{verdict} {format_duration(event.duration)}:"
+        style = f"{BOLD};{GREEN if succeeded else RED}"
+        lines = [f"{self._paint(headline, style)} {tally or counted(0, 'task')}"]
+        if self._run is not None and event.duration > _LONG_RUN_SECONDS:
+            from longpole.views.terminal.summary import hindsight
+
+            lines += hindsight(self._run, self._progress, event)
+        return lines if succeeded else lines + self._failures.report(self._paint)
