@@ -158,7 +158,7 @@ def test_output_reads_as_on_a_terminal():
 def test_a_plan_in_a_notebook():
     shown = Fragment(plan_html(plan_of({"a": [], "b": ["a"], "c": []}, {"a": 60, "b": 30, "c": 5})))
     assert shown.text.startswith("About 1m30s on 2 jobs.")
-    assert "Critical path, 1m30s: a → b" in shown.text
+    assert "Critical path, 1m30s: a 1m → b 30s" in shown.text
     assert "no tasks" in plan_html(plan_of({}))
 
 

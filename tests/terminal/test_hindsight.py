@@ -8,12 +8,13 @@ from longpole.core.graph import Graph
 from longpole.core.states import State
 from longpole.model.program import Program
 from longpole.views.terminal.plain import PlainView
+from longpole.views.terminal.streams import Streams
 
 
 def ending(needs, seconds, jobs, duration, status="succeeded"):
     run = SimpleNamespace(program=Program(Graph(needs), [], root="."), jobs=jobs, resources={})
     stream = io.StringIO()
-    view = PlainView(stream, stream, names=needs, resume_command=None, run=run)
+    view = PlainView(Streams(stream, stream), names=needs, resume_command=None, run=run)
 
     def send(event, time):
         event.time = time
@@ -55,4 +56,4 @@ def test_more_jobs_are_advised_when_they_are_the_limit():
 def test_a_long_path_is_cut_and_a_failed_run_gets_no_advice():
     chain = {f"t{number}": [f"t{number - 1}"] * bool(number) for number in range(50)}
     (line,) = ending(chain, dict.fromkeys(chain, 1) | {"t0": 50}, 1, 99, "failed")
-    assert "t3 1s -> (43 more) -> t47 1s" in line
+    assert line.startswith("Critical path, 1m39s: t0 50s -> t1 1s") and line.endswith("t7 1s -> (42 more)")

@@ -10,22 +10,19 @@ from longpole.core import events
 from longpole.core.errors import CommandFailed, TaskTimeout
 from longpole.core.states import SkipReason, State
 from longpole.views.exports.events_json import JsonView
+from longpole.views.terminal.labels import GitHubStreams
 from longpole.views.terminal.plain import PlainView
-
-
-@pytest.fixture(autouse=True)
-def outside_github(monkeypatch):
-    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+from longpole.views.terminal.streams import Streams
 
 
 class Shown:
-    def __init__(self, names=("a", "b"), as_json=False):
+    def __init__(self, names=("a", "b"), as_json=False, streams=Streams):
         self._out, self._err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
         resume = "longpole run --resume"
         if as_json:
             self.view = JsonView(self._out, self._err, resume_command=resume)
         else:
-            self.view = PlainView(self._out, self._err, names=names, resume_command=resume)
+            self.view = PlainView(streams(self._out, self._err), names=names, resume_command=resume)
         self.send(events.RunStarted(len(names), 2))
 
     def send(self, *sent):
@@ -128,18 +125,20 @@ def test_an_interactive_task_holds_everything_back_in_bounded_memory():
     assert shown.err.splitlines()[1:] == ["[1/2] ok b (1s)", "longpole: later", "[2/2] ok a (1s)"]
 
 
-def test_github_gets_one_fold_a_task_and_failures_unfolded(monkeypatch):
-    monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    shown = Shown().send(events.TaskStarted("a", 1), events.TaskOutput("a", b"1\n"))
+def test_github_gets_one_fold_a_task_and_failures_unfolded():
+    shown = Shown(streams=GitHubStreams).send(events.TaskStarted("a", 1), events.TaskOutput("a", b"1\n"))
     shown.task("b", b"bad\n", EXITED).send(events.TaskOutput("a", b"2\n"), events.TaskSucceeded("a", 1))
     assert shown.out == b"b | bad\n::group::a\na | 1\na | 2\n::endgroup::\n"
 
 
 @pytest.mark.parametrize("name", ["::error::x", "  ::error::x", "a\n::error::x", "##[error]x", "a%0Ab"])
 @pytest.mark.parametrize("error", [None, ValueError("x\n::error::y\r::error::z")])
-def test_names_and_output_are_never_github_commands(monkeypatch, name, error):
-    monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    shown = Shown([name]).task(name, b"::error::a\nb\r::error::c\nd ##[error]e\n", error).finish("failed")
+def test_names_and_output_are_never_github_commands(name, error):
+    shown = (
+        Shown([name], streams=GitHubStreams)
+        .task(name, b"::error::a\nb\r::error::c\nd ##[error]e\n", error)
+        .finish("failed")
+    )
     text = shown.out.decode() + shown.err
     commands = [line for line in text.splitlines() if line.lstrip().startswith("::")]
     assert [command.split("::")[1] for command in commands] == ([] if error else ["group", "endgroup"])
@@ -148,7 +147,7 @@ def test_names_and_output_are_never_github_commands(monkeypatch, name, error):
 
 def test_a_notebook_stream_gets_text():
     stream = io.StringIO()
-    PlainView(stream, stream, names=["a"], resume_command=None)(
+    PlainView(Streams(stream, stream), names=["a"], resume_command=None)(
         events.TaskOutput("a", "é\n".encode() + b"\xff\n")
     )
     assert stream.getvalue() == "a | é\na | \ufffd\n"

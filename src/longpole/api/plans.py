@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from longpole.api.sources import Folder, Nodes, Resources, capacities_of, flatten, names_of, open_store
 from longpole.core.errors import UsageError
@@ -60,7 +60,8 @@ def plan(
         raise UsageError(f"what_if: a cost {error}") from None
     opened = open_store(store, read_only=True)
     try:
-        return make_plan(program, choices, opened, kind=Plan, what_if=costs, min_gain=min_gain, cap=cap)
+        made = make_plan(program, choices, opened, kind=Plan, what_if=costs, min_gain=min_gain, cap=cap)
+        return cast(Plan, made)
     finally:
         if opened:
             opened.close()

@@ -20,7 +20,6 @@ from longpole.mcp.command import BAD_USAGE, call, words
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project
 from longpole.store.records import TaskRecord
-from longpole.views.past_run import as_users_saw_it
 from longpole.views.wording import no_log
 
 _MOST_INSTANCES: Final = 20
@@ -74,9 +73,7 @@ class Tools:
             record = project.store.last_run()
         if record is None:
             return {"status": None, "message": "there is no run to report on yet"}
-        tasks = sorted(
-            (task for task in as_users_saw_it(record).tasks if not task.hidden), key=_pressing_first
-        )
+        tasks = sorted((task for task in record.tasks if not task.hidden), key=_pressing_first)
         return bounded(
             {
                 "status": record.status,

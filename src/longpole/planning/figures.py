@@ -15,7 +15,7 @@ def _indexed_by_name(record_type: _Record) -> _Record:
 
 
 @_indexed_by_name
-class Entry(NamedTuple):
+class ScheduledTask(NamedTuple):
     task: str
     start: float
     end: float
@@ -29,7 +29,7 @@ class Amdahl(NamedTuple):
 
 
 @_indexed_by_name
-class Outcome(NamedTuple):
+class PolicyTimes(NamedTuple):
     """How one policy does."""
 
     makespan: float
@@ -45,7 +45,7 @@ class Saving(NamedTuple):
     seconds: float
 
 
-class Conflict(Protocol):
+class ConflictLike(Protocol):
     @property
     def tasks(self) -> Sequence[str]: ...
     @property

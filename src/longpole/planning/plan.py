@@ -20,9 +20,9 @@ from longpole.planning.budget import simulation_steps
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, ticks_or_defaults
 from longpole.planning.curve import Curve
-from longpole.planning.figures import Amdahl, Conflict, Entry, Outcome, Saving
+from longpole.planning.figures import Amdahl, ConflictLike, PolicyTimes, Saving, ScheduledTask
 from longpole.planning.savings import MOST_CANDIDATES, savings
-from longpole.planning.simulation import NEVER, Scenario, Timeline, simulate
+from longpole.planning.simulation import NEVER, Scenario, Schedule, simulate
 
 DEFAULT_CAP: Final = 16
 _LARGEST_CAP: Final = 100_000
@@ -49,7 +49,7 @@ class Plan:
         hits: Collection[int] = (),
         branches: Mapping[str, str] | None = None,
         assumptions: Sequence[str] = (),
-        conflicts: Sequence[Conflict] = (),
+        conflicts: Sequence[ConflictLike] = (),
         startup: float = 0.0,
         per_task: float = 0.0,
         min_gain: float = 0.05,
@@ -183,7 +183,7 @@ class Plan:
 
     @cached_property
     def makespan(self) -> float:
-        return self._timeline.makespan / TICKS_PER_SECOND
+        return self._simulated.makespan / TICKS_PER_SECOND
 
     @property
     def wall_time(self) -> float:
@@ -204,15 +204,17 @@ class Plan:
         return Bounds(self._scenario).on(self.jobs) / TICKS_PER_SECOND
 
     @cached_property
-    def schedule(self) -> list[Entry]:
+    def schedule(self) -> list[ScheduledTask]:
         """In order of starting. Cache hits and groups take no time, and pruned tasks are left out."""
-        graph, ticks, (_, ends, started) = self.graph, self._scenario.ticks, self._timeline
+        graph, ticks, (_, ends, started) = self.graph, self._scenario.ticks, self._simulated
         in_slots = set(started)
         tasks = [task for task in graph.order if task not in in_slots and ends[task] != NEVER] + started
         tasks.sort(key=lambda task: ends[task] - ticks[task])
         with PausedCollector():
             return [
-                Entry(graph.names[task], (end - ticks[task]) / TICKS_PER_SECOND, end / TICKS_PER_SECOND)
+                ScheduledTask(
+                    graph.names[task], (end - ticks[task]) / TICKS_PER_SECOND, end / TICKS_PER_SECOND
+                )
                 for task, end in zip(tasks, map(ends.__getitem__, tasks), strict=True)
                 if task not in graph.hidden
             ]
@@ -224,23 +226,23 @@ class Plan:
     @cached_property
     def curve(self) -> dict[int, float]:
         """The makespan by number of jobs. The counts other than `jobs` share one budget for search."""
-        points = {**self._curve.points(), self.jobs: self._timeline.makespan}
+        points = {**self._curve.points(), self.jobs: self._simulated.makespan}
         return {jobs: ticks / TICKS_PER_SECOND for jobs, ticks in sorted(points.items())}
 
     @cached_property
-    def compare(self) -> dict[str, Outcome]:
+    def compare(self) -> dict[str, PolicyTimes]:
         """Every policy on this many jobs."""
         outcomes = {}
         for policy in POLICIES:
-            timeline = self._timeline if policy == self.policy else self._simulate(policy, self.jobs)
-            reached = timeline.end_of(self._awaited) if self._awaited else timeline.makespan
-            outcomes[policy] = Outcome(timeline.makespan / TICKS_PER_SECOND, reached / TICKS_PER_SECOND)
+            schedule = self._simulated if policy == self.policy else self._simulate(policy, self.jobs)
+            reached = schedule.end_of(self._awaited) if self._awaited else schedule.makespan
+            outcomes[policy] = PolicyTimes(schedule.makespan / TICKS_PER_SECOND, reached / TICKS_PER_SECOND)
         return outcomes
 
     @cached_property
     def savings(self) -> list[Saving]:
         """The tasks and families that would shorten the run most by taking half as long."""
-        return savings(self._scenario, self._path, self._timeline.makespan, self._makespan_if_halved)
+        return savings(self._scenario, self._path, self._simulated.makespan, self._makespan_if_halved)
 
     # What the figures rest on
 
@@ -318,7 +320,7 @@ class Plan:
         return path
 
     @cached_property
-    def _timeline(self) -> Timeline:
+    def _simulated(self) -> Schedule:
         return simulate(self._scenario, self.order, self.jobs)
 
     @cached_property
@@ -346,7 +348,7 @@ class Plan:
             effort=effort,
         )
 
-    def _simulate(self, policy: str, jobs: int, effort: float = 1) -> Timeline:
+    def _simulate(self, policy: str, jobs: int, effort: float = 1) -> Schedule:
         return simulate(self._scenario, self._choose(policy, jobs, effort), jobs)
 
     def _makespan_if_halved(self, tasks: list[int]) -> int:

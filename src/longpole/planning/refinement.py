@@ -15,7 +15,7 @@ from longpole.core.graph import Graph
 from longpole.core.order import Order
 from longpole.core.topology import reachable
 from longpole.core.traits import Kind, Traits
-from longpole.planning.simulation import Scenario, Timeline, simulate
+from longpole.planning.simulation import Scenario, Schedule, simulate
 
 _FINE: Final = 1 << 16  # Random fractions are whole numbers below this, so that no float meets a duration.
 _PATIENCE: Final = 12  # Fruitless tries for each task.
@@ -36,13 +36,13 @@ class Refiner:
         self._simulations_left = 0
 
     def improve(
-        self, seeds: Sequence[Timeline], simulations: int, goal: int, is_allowed: Callable[[Timeline], bool]
-    ) -> list[Timeline]:
-        """The best timeline found without perturbation, which is the less brittle, and the best of all."""
+        self, seeds: Sequence[Schedule], simulations: int, goal: int, is_allowed: Callable[[Schedule], bool]
+    ) -> list[Schedule]:
+        """The best schedule found without perturbation, which is the less brittle, and the best of all."""
         self._simulations_left = simulations
-        packed: list[Timeline] = []
+        packed: list[Schedule] = []
         for seed in seeds:
-            if self._simulations_left >= 2 and not any(timeline.makespan <= goal for timeline in packed):
+            if self._simulations_left >= 2 and not any(schedule.makespan <= goal for schedule in packed):
                 packed += filter(is_allowed, [self._pack_repeatedly(seed)])
         if not packed:
             return []
@@ -51,71 +51,71 @@ class Refiner:
         tries = fruitless = 0
         patience = _PATIENCE * len(self._working)
         while self._simulations_left >= 3 and best.makespan > goal and fruitless < patience:
-            timeline = moves[tries % len(moves)](current)
+            schedule = moves[tries % len(moves)](current)
             tries += 1
             fruitless += 1
             # Taking a slightly worse one now and then leads out of a dead end.
             tolerance = self._part_of(min(self._mean_ticks, best.makespan - goal) // 3)
             longest = min(current.makespan + tolerance, best.makespan + 3 * tolerance)
-            if timeline.makespan <= longest and is_allowed(timeline):
-                current = timeline
-                if timeline.makespan < best.makespan:
-                    best, fruitless = timeline, 0
+            if schedule.makespan <= longest and is_allowed(schedule):
+                current = schedule
+                if schedule.makespan < best.makespan:
+                    best, fruitless = schedule, 0
         return [plain] if best is plain else [plain, best]
 
-    def _shake(self, timeline: Timeline) -> Timeline:
+    def _shake(self, schedule: Schedule) -> Schedule:
         """Moves every task a little."""
         reach = (self._mean_ticks << self._random.randrange(5) >> 2) // _FINE + 1
         bits = self._random.getrandbits
-        return self._pack([end + reach * bits(16) for end in timeline.ends])
+        return self._pack([end + reach * bits(16) for end in schedule.ends])
 
-    def _lift(self, timeline: Timeline) -> Timeline:
+    def _lift(self, schedule: Schedule) -> Schedule:
         """Moves a task, most likely a join, together with all that it waits for."""
         graph = self._scenario.graph
         task = self._random.choice(self._working)
         if graph.dependents[task]:
             task = self._random.choice(graph.dependents[task])
-        shift = self._part_of(self._part_of(timeline.makespan)) * self._random.choice((1, 1, -1))
-        priorities = self._priorities(timeline)
+        shift = self._part_of(self._part_of(schedule.makespan)) * self._random.choice((1, 1, -1))
+        priorities = self._priorities(schedule)
         for earlier in reachable([task], graph.waits_for.__getitem__):
             priorities[earlier] += shift
         moved = self._forward(priorities)
         return min(self._pack(moved.ends), moved, key=_makespan)
 
-    def _swap(self, timeline: Timeline) -> Timeline:
+    def _swap(self, schedule: Schedule) -> Schedule:
         """Exchanges a task that holds up the end for one that is a little shorter."""
-        ticks, ends = self._scenario.ticks, timeline.ends
+        ticks, ends = self._scenario.ticks, schedule.ends
         ending_at = {ends[task]: task for task in self._working if ticks[task]}
-        chain, time = [], timeline.makespan
+        chain, time = [], schedule.makespan
         while time:
             chain.append(task := ending_at[time])
             time -= ticks[task]
         late = self._random.choice(chain)
         others = self._random.choices(self._working, k=6)
         other = max(others, key=lambda task: ticks[task] if ticks[task] < ticks[late] else -1)
-        priorities = self._priorities(timeline)
+        priorities = self._priorities(schedule)
         priorities[late], priorities[other] = priorities[other], priorities[late]
         return self._forward(priorities)
 
-    def _pack_repeatedly(self, seed: Timeline) -> Timeline:
+    def _pack_repeatedly(self, seed: Schedule) -> Schedule:
         best = self._pack(seed.ends)
-        while self._simulations_left >= 2 and (timeline := self._pack(best.ends)).makespan < best.makespan:
-            best = timeline
+        while self._simulations_left >= 2 and (schedule := self._pack(best.ends)).makespan < best.makespan:
+            best = schedule
         if best.makespan > seed.makespan:  # The seed itself may idle, as `waves` does, so it is replayed.
             return min(best, self._forward(self._priorities(seed)), key=_makespan)
         return best
 
-    def _pack(self, ends: Sequence[int]) -> Timeline:
+    def _pack(self, ends: Sequence[int]) -> Schedule:
         self._simulations_left -= 1
         return self._forward(simulate(self._mirror, Order("critical-path", ends), self._jobs).ends)
 
-    def _forward(self, priorities: Sequence[int]) -> Timeline:
+    def _forward(self, priorities: Sequence[int]) -> Schedule:
         self._simulations_left -= 1
         return simulate(self._scenario, Order("critical-path", priorities, first=self._first), self._jobs)
 
-    def _priorities(self, timeline: Timeline) -> list[int]:
+    def _priorities(self, schedule: Schedule) -> list[int]:
         """Earliest start first."""
-        return [own - end for own, end in zip(self._scenario.ticks, timeline.ends, strict=True)]
+        return [own - end for own, end in zip(self._scenario.ticks, schedule.ends, strict=True)]
 
     def _part_of(self, amount: int) -> int:
         return amount * self._random.randrange(_FINE) // _FINE

@@ -9,7 +9,7 @@ from longpole.core.order import TIE_BITS, Order, order_by
 from longpole.planning.bounds import Bounds
 from longpole.planning.budget import lookahead_steps, search_steps, simulation_steps, steps_in
 from longpole.planning.refinement import Refiner
-from longpole.planning.simulation import Scenario, Timeline, simulate
+from longpole.planning.simulation import Scenario, Schedule, simulate
 
 _SET_UP_SIMULATIONS: Final = 4  # The first simulation and the lower bound.
 _LEAST_GAIN: Final = 0.0002
@@ -21,7 +21,7 @@ _STANDARD_ERRORS: Final = 2.5
 
 class _Candidate(NamedTuple):
     order: Order
-    timeline: Timeline
+    schedule: Schedule
 
 
 def search(
@@ -35,40 +35,40 @@ def search(
     """An order that beats `baseline`, the critical-path order, and ends `first` no later; else `baseline`."""
     start = _Candidate(baseline, simulate(scenario, baseline, jobs))
     each = simulation_steps(scenario.graph)
-    steps = round(search_steps(start.timeline.makespan) * effort) - _SET_UP_SIMULATIONS * each
+    steps = round(search_steps(start.schedule.makespan) * effort) - _SET_UP_SIMULATIONS * each
     if steps < each:
         return baseline
     bound = Bounds(scenario).on(jobs)
-    if start.timeline.makespan == bound:
+    if start.schedule.makespan == bound:
         return baseline
     sampling_steps = min(steps // 2, _MOST_SAMPLES * (_MOST_FINALISTS + 2) * each) if spreads else 0
     if spreads and sampling_steps < _FEWEST_SAMPLES * 3 * each:
         return baseline
     steps -= sampling_steps
 
-    def is_allowed(timeline: Timeline) -> bool:
-        return timeline.end_of(first) <= start.timeline.end_of(first)
+    def is_allowed(schedule: Schedule) -> bool:
+        return schedule.end_of(first) <= start.schedule.end_of(first)
 
     candidates = [start]
     for order, cost in _other_policies(scenario, baseline, jobs):
         if cost <= steps:
             steps -= cost
             candidate = _Candidate(order, simulate(scenario, order, jobs))
-            if is_allowed(candidate.timeline):
+            if is_allowed(candidate.schedule):
                 candidates.append(candidate)
-    seeds = sorted((candidate.timeline for candidate in candidates), key=lambda seed: seed.makespan)
+    seeds = sorted((candidate.schedule for candidate in candidates), key=lambda seed: seed.makespan)
     # `auto` never leaves a slot idle, so `waves` is only something to refine.
     candidates = [candidate for candidate in candidates if candidate.order.policy != "waves"]
-    shortest = min(candidate.timeline.makespan for candidate in candidates)
+    shortest = min(candidate.schedule.makespan for candidate in candidates)
     goal = bound + round(bound * _gain_too_small(scenario, spreads))
     steps = min(steps, steps_in(shortest - bound))  # Searching for longer than it could save is a loss.
     if shortest > goal and steps >= 4 * each:
-        refiner = Refiner(scenario, jobs, baseline.first, start.timeline.started)
+        refiner = Refiner(scenario, jobs, baseline.first, start.schedule.started)
         refined = refiner.improve(seeds, steps // each - 2, goal, is_allowed)
-        candidates += [_Candidate(_order_of(scenario, baseline, timeline), timeline) for timeline in refined]
+        candidates += [_Candidate(_order_of(scenario, baseline, schedule), schedule) for schedule in refined]
 
-    better = [one for one in candidates if one.timeline.makespan < start.timeline.makespan]
-    orders = [one.order for one in sorted(better, key=lambda one: one.timeline.makespan)]
+    better = [one for one in candidates if one.schedule.makespan < start.schedule.makespan]
+    orders = [one.order for one in sorted(better, key=lambda one: one.schedule.makespan)]
     if spreads and orders:
         return _most_robust(scenario, jobs, spreads, baseline, orders, sampling_steps)
     return orders[0] if orders else baseline
@@ -91,14 +91,14 @@ def _other_policies(scenario: Scenario, baseline: Order, jobs: int) -> Iterator[
     yield Order("waves", counts, first=baseline.first), 4 * simulation_steps(graph)
 
 
-def _order_of(scenario: Scenario, baseline: Order, timeline: Timeline) -> Order:
-    """Weights that replay the timeline. Like remaining paths, they are the time from a task's start to the end.
+def _order_of(scenario: Scenario, baseline: Order, schedule: Schedule) -> Order:
+    """Weights that replay the schedule. Like remaining paths, they are the time from a task's start to the end.
 
     A task that took no slot may need one after all, so it weighs its own cost more than what follows it.
     """
     weights = [0] * len(scenario.ticks)
-    for later_starts, task in enumerate(reversed(timeline.started), 1):
-        to_end = timeline.makespan - timeline.ends[task] + scenario.ticks[task]
+    for later_starts, task in enumerate(reversed(schedule.started), 1):
+        to_end = schedule.makespan - schedule.ends[task] + scenario.ticks[task]
         weights[task] = to_end << TIE_BITS | later_starts
     for task in reversed(scenario.graph.order):
         if not weights[task]:

@@ -26,7 +26,7 @@ class Scenario(NamedTuple):
     settled: Mapping[int, int] = MappingProxyType({})  # Tasks that end at once and in no slot, in this state.
 
 
-class Timeline(NamedTuple):
+class Schedule(NamedTuple):
     makespan: int
     ends: list[int]  # By task. NEVER for one that was skipped.
     started: list[int]  # The tasks that took a slot, in order.
@@ -36,7 +36,7 @@ class Timeline(NamedTuple):
         return max([0, *map(self.ends.__getitem__, tasks)])
 
 
-def simulate(scenario: Scenario, order: Order, jobs: int) -> Timeline:
+def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
     """Tasks that end at the same instant all end before any starts."""
     graph, ticks, resources, branches, settled = scenario
     machine = Machine(graph, order, jobs, resources, checks=settled.__contains__ if settled else None)
@@ -53,7 +53,7 @@ def simulate(scenario: Scenario, order: Order, jobs: int) -> Timeline:
             ends[task] = finish = now + ticks[task]
             heappush(running, finish << _TASK_BITS | task)
         if not running:
-            return Timeline(now, ends, started)
+            return Schedule(now, ends, started)
         machine.instant = now = running[0] >> _TASK_BITS
         last_of_instant = running[0] | _TASK_MASK
         while running and running[0] <= last_of_instant:

@@ -1,7 +1,7 @@
 """A plan for a program, from what its store knows."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any
 
 from longpole.model.program import Program
 from longpole.planning.costs import Estimator
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from longpole.cache.preview import Verdict
     from longpole.store.state import Store
 
-AnyPlan = TypeVar("AnyPlan", bound=Plan)
-
 
 def verdicts(program: Program, store: "Store", choices: Choices) -> Mapping[str, "Verdict"]:
     """Whether each task would run, and why."""
@@ -24,12 +22,6 @@ def verdicts(program: Program, store: "Store", choices: Choices) -> Mapping[str,
     return preview(program, store, force=choices.force, resume=choices.resume)
 
 
-@overload
-def make_plan(
-    program: Program, choices: Choices, store: "Store | None", *, kind: type[AnyPlan], **settings: Any
-) -> AnyPlan: ...
-@overload
-def make_plan(program: Program, choices: Choices, store: "Store | None", **settings: Any) -> Plan: ...
 def make_plan(
     program: Program,
     choices: Choices,
@@ -39,7 +31,7 @@ def make_plan(
     what_if: Mapping[str, float] | None = None,
     **settings: Any,
 ) -> Plan:
-    """`settings` go to the plan as they are."""
+    """`settings` go to the plan as they are. `kind` is its class."""
     choices.check()
     graph, jobs = program.graph, set(program.jobs)
     history = timings(program, store)

@@ -10,7 +10,7 @@ from longpole.core.states import State
 from longpole.core.units import format_duration
 from longpole.planning.plan import Plan
 from longpole.views.terminal_text import counted, printable
-from longpole.views.wording import jobs_advice, long_pole, plan_headline, tally
+from longpole.views.wording import jobs_advice, long_pole_steps, plan_headline, tally
 
 _MOST_ROWS: Final = 12
 _LONGEST_TEXT: Final = 200
@@ -22,8 +22,7 @@ _FAILED: Final = "#dc4455"
 def plan_html(plan: Plan) -> str:
     """The prediction, the critical path, and the longest tasks on a time axis."""
     lines = [f"<b>{plan_headline(plan)}.</b> {jobs_advice(plan)}"]
-    if pole := long_pole(plan):
-        steps = (f"({step.left_out:,} more)" if step.left_out else _text(step.name) for step in pole)
+    if steps := long_pole_steps(plan, show=_text):
         lines.append(f"Critical path, {format_duration(plan.critical_cost)}: {' &rarr; '.join(steps)}")
     critical = set(plan.critical_path)
     working = [entry for entry in plan.schedule if entry.end > entry.start]

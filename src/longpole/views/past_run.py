@@ -18,16 +18,11 @@ from longpole.views.wording import jobs_advice
 _MOSTLY_KNOWN: Final = 0.75
 
 
-def as_users_saw_it(record: RunRecord) -> RunRecord:
-    """A task that waited as a step may have had no estimate."""
-    return record._replace(tasks=[task._replace(estimate=task.estimate or None) for task in record.tasks])
-
-
 class PastRun:
     """Task indexes are positions in `record.tasks`. A task that did not run takes no time and no slot."""
 
     def __init__(self, record: RunRecord) -> None:
-        self.record = record = as_users_saw_it(record)
+        self.record = record
         self.visible = [task for task in record.tasks if not task.hidden]
         spans = {
             # A task that a dead run left unfinished has no end.
@@ -55,9 +50,7 @@ class PastRun:
     def predicted(self) -> Plan | None:
         """The plan for the tasks that ran, from what was expected of them. None if too little was."""
         expected = {
-            task.name: task.estimate
-            for task in self.visible
-            if task.estimate is not None and task.name in self.durations
+            task.name: task.estimate for task in self.visible if task.estimate and task.name in self.durations
         }
         known = sum(map(self.durations.__getitem__, expected))
         is_fair = expected and known >= _MOSTLY_KNOWN * sum(self.durations.values())

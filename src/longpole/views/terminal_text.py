@@ -18,6 +18,15 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in plain)
 
 
+def visible_lines(output: str) -> list[str]:
+    """The lines that a terminal would be left showing, without colours."""
+    import re
+
+    text = re.sub(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)", "", output).rstrip()
+    lines = text.split("\n") if text else []
+    return [printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

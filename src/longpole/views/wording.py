@@ -1,9 +1,9 @@
 """Phrases that the text report, the page and the notebook share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from heapq import nlargest
 from itertools import groupby
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import TYPE_CHECKING, Final
 
 from longpole.core.states import State
 from longpole.core.traits import Kind
@@ -24,16 +24,12 @@ _OUTCOMES: Final = {
 }
 
 
-class Step(NamedTuple):
-    """A task on a path, or a number of them that are left out."""
-
-    name: str
-    left_out: int = 0
-
-
-def tally(counts: Mapping[str, int]) -> str:
-    """Such as `7 succeeded, 1 failed`."""
-    return ", ".join(f"{counts[state]:,} {state}" for state in State if counts.get(state))
+def tally(counts: Mapping[str, int], allowed: int = 0) -> str:
+    """Such as `7 succeeded, 2 failed (1 allowed)`."""
+    parts = {state: f"{counts[state]:,} {state}" for state in State if counts.get(state)}
+    if allowed and State.FAILED in parts:
+        parts[State.FAILED] += f" ({f'{allowed:,} ' * (allowed < counts[State.FAILED])}allowed)"
+    return ", ".join(parts.values())
 
 
 def no_log(task: str) -> str:
@@ -52,15 +48,23 @@ def free_tally(plan: "Plan") -> str:
     return tally({State.CACHED: len(cache_hits(plan)), State.SKIPPED: len(plan.pruned)})
 
 
-def long_pole(plan: "Plan", most: int = 9) -> list[Step]:
-    """The tasks of the critical path that take time. Of a long path, only the longest."""
+def long_pole(plan: "Plan", most: int = 9) -> list[tuple[str, int]]:
+    """The critical path's longest tasks, each as `(name, 0)`, with `("", count)` for those left out between."""
     path = [name for name in plan.critical_path if plan.costs[name]]
     longest = set(nlargest(most, path, key=plan.costs.__getitem__))
-    steps: list[Step] = []
+    steps: list[tuple[str, int]] = []
     for is_shown, stretch in groupby(path, longest.__contains__):
         names = list(stretch)
-        steps += map(Step, names) if is_shown or len(names) == 1 else [Step("", len(names))]
+        steps += [(name, 0) for name in names] if is_shown or len(names) == 1 else [("", len(names))]
     return steps
+
+
+def long_pole_steps(plan: "Plan", most: int = 9, show: Callable[[str], str] = printable) -> list[str]:
+    """Such as `build 4m`, `(12 more)` and `ship 1m`."""
+    return [
+        f"({left_out:,} more)" if left_out else f"{show(name)} {format_duration(plan.costs[name])}"
+        for name, left_out in long_pole(plan, most)
+    ]
 
 
 def run_headline(record: "RunRecord") -> str:

@@ -1,7 +1,6 @@
 """A run as one JSON object a line."""
 
 import json
-import sys
 from typing import TextIO
 
 from longpole.core.errors import CommandFailed
@@ -14,10 +13,7 @@ from longpole.views.terminal_text import Paint, printable
 class JsonView:
     """Events go to `stream`. Notices and the account of a failed run are for people, and go to `err`."""
 
-    def __init__(
-        self, stream: TextIO, err: TextIO | None = None, *, resume_command: str | None = None
-    ) -> None:
-        err = err or sys.stderr
+    def __init__(self, stream: TextIO, err: TextIO, *, resume_command: str | None) -> None:
         self._streams = Streams(stream, err)
         self._paint = Paint(err)
         self._failures = Failures(resume_command)

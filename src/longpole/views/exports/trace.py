@@ -13,7 +13,7 @@ _NOT_RUN: Final = 0
 def chrome_trace(record: RunRecord) -> dict[str, Any]:
     """A slice for each task that ran, an arrow from the need it waited for last, and a mark for the rest."""
     run = PastRun(record)
-    record, timeline = run.record, run.timeline
+    timeline = run.timeline
     critical = set(run.critical_path)
     events: list[dict[str, Any]] = []
     places: dict[int, dict[str, int]] = {}
@@ -24,7 +24,7 @@ def chrome_trace(record: RunRecord) -> dict[str, Any]:
             "state": task.state,
             "attempts": task.attempts,
             "critical": task.name in critical,
-            "expected_seconds": task.estimate,
+            "expected_seconds": task.estimate or None,
             "reason": task.reason or None,
             "branch": task.branch,
             "resources": dict(task.resources) or None,

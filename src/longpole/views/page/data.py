@@ -1,7 +1,6 @@
 """The data that a page embeds, and its script draws. A task's id is its index. Unset fields are left out."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Final
 
 from longpole.core.traits import Kind
@@ -11,13 +10,12 @@ from longpole.planning.plan import Plan
 from longpole.views.outline import Edge, outline, path_edges
 from longpole.views.page.families import SMALL_GRAPH, families
 from longpole.views.past_run import PastRun
-from longpole.views.terminal_text import printable
+from longpole.views.terminal_text import printable, visible_lines
 from longpole.views.timeline import Timeline
 from longpole.views.wording import cache_hits
 
 Fields = dict[str, Any]
 
-_ESCAPE_SEQUENCE: Final = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 _MOST_LINES: Final = 60
 _MOST_CHARACTERS: Final = 6_000
 
@@ -46,7 +44,7 @@ def report_data(run: PastRun, outputs: Mapping[str, str], descriptions: Mapping[
             "state": task.state,
             "decider": task.branch is not None or None,
             "branch": task.branch,
-            "expected": task.estimate if task.name in run.durations else None,
+            "expected": task.estimate if task.estimate and task.name in run.durations else None,
             "attempts": task.attempts or None,
             "reason": task.reason,
             "output": outputs.get(task.name),
@@ -67,9 +65,8 @@ def report_data(run: PastRun, outputs: Mapping[str, str], descriptions: Mapping[
 
 def readable(text: str) -> str:
     """The end of some output as a terminal would leave it, without colours."""
-    recent = _ESCAPE_SEQUENCE.sub("", text[-4 * _MOST_CHARACTERS :]).rstrip()
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in recent.split("\n")]
-    whole = "\n".join(printable(line.expandtabs()) for line in lines[-_MOST_LINES:])
+    lines = visible_lines(text[-4 * _MOST_CHARACTERS :])
+    whole = "\n".join(lines[-_MOST_LINES:])
     is_cut = len(lines) > _MOST_LINES or len(whole) > _MOST_CHARACTERS or len(text) > 4 * _MOST_CHARACTERS
     return "…\n" * is_cut + whole[-_MOST_CHARACTERS:]
 
@@ -105,12 +102,9 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
 
 
 def _tidy(fields: Fields) -> Fields:
+    tidiers: dict[type, Callable[[Any], Any]] = {str: readable, float: _rounded}
     return {
-        key: readable(value)
-        if isinstance(value, str)
-        else _rounded(value)
-        if isinstance(value, float)
-        else value
+        key: tidy(value) if (tidy := tidiers.get(type(value))) else value
         for key, value in fields.items()
         if value is not None and value != ""
     }

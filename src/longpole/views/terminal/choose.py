@@ -2,22 +2,20 @@
 
 import os
 import sys
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from longpole.core.events import Event
 from longpole.views.terminal.progress import Run
 from longpole.views.terminal_text import is_capable_terminal
 
-
-class View(Protocol):
-    def __call__(self, event: Event) -> None: ...
-
-    def close(self) -> None:
-        """Leaves the terminal as it was found. Call it however the run ended."""
+if TYPE_CHECKING:
+    from longpole.views.exports.events_json import JsonView
+    from longpole.views.terminal.plain import PlainView
 
 
-def run_view(run: Run, *, as_json: bool, resume_command: str | None, library: bool = False) -> View:
-    """JSON, a live display or plain lines. With `library`, all of it goes to standard error."""
+def run_view(
+    run: Run, *, as_json: bool, resume_command: str | None, library: bool = False
+) -> "JsonView | PlainView":
+    """A listener that must be closed however the run ends. With `library`, all goes to standard error."""
     if as_json:
         from longpole.views.exports.events_json import JsonView
 
@@ -27,9 +25,12 @@ def run_view(run: Run, *, as_json: bool, resume_command: str | None, library: bo
         from longpole.views.terminal.live import LiveView
 
         return LiveView(out, err, resume_command=resume_command, run=run)
+    from longpole.views.terminal.labels import GitHubStreams
     from longpole.views.terminal.plain import PlainView
+    from longpole.views.terminal.streams import Streams
 
-    return PlainView(out, err, names=run.program.graph, resume_command=resume_command, run=run)
+    streams = (GitHubStreams if os.environ.get("GITHUB_ACTIONS") == "true" else Streams)(out, err)
+    return PlainView(streams, names=run.program.graph, resume_command=resume_command, run=run)
 
 
 def _in_ci() -> bool:

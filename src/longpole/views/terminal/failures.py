@@ -14,7 +14,7 @@ from longpole.core.events import (
     TaskStarted,
     TaskSucceeded,
 )
-from longpole.views.terminal_text import BOLD, DIM, RED, Paint, counted, printable
+from longpole.views.terminal_text import BOLD, DIM, RED, Paint, counted, printable, visible_lines
 
 _MOST_SHOWN: Final = 10
 _TAIL_BYTES: Final = 4096
@@ -59,15 +59,6 @@ def error_details(error: BaseException) -> list[str]:
             parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
         lines = "".join(report.format()).splitlines()
     return [printable(line[:_LONGEST_LINE].expandtabs()) for line in lines[-_MOST_TRACEBACK_LINES:]]
-
-
-def visible_lines(output: bytes) -> list[str]:
-    """The text that a terminal would be left showing, without colours."""
-    import re
-
-    text = re.sub(r"\x1b\[[0-?]*[ -/]*[@-~]", "", output.decode(errors="replace"))
-    lines = text.removesuffix("\n").split("\n") if text else []
-    return [printable(line.rstrip("\r").rpartition("\r")[2].expandtabs()) for line in lines]
 
 
 class _Failure(NamedTuple):
@@ -116,8 +107,8 @@ class Failures:
             lines += ["", paint(what_happened(task, error), f"{BOLD};{RED}")]
             if skipped := self._skipped.get(task):
                 lines.append(paint(printable(f"  skipped because of it: {some_names(skipped)}"), DIM))
-            output = visible_lines(tail)
-            if len(tail) == _TAIL_BYTES:
+            output = visible_lines(tail.decode(errors="replace"))
+            if output and len(tail) == _TAIL_BYTES:
                 output[0] = "..." + output[0]
             lines += [f"{margin} {line}" for line in (*output[-_TAIL_LINES:], *error_details(error))]
         if self._resume_command:

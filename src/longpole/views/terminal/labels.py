@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Final
 
-from longpole.views.terminal.streams import OUT, Spool, Streams
+from longpole.views.terminal.streams import OUT, Backlog, Streams
 from longpole.views.terminal_text import Paint, printable
 
 _WIDEST_PADDING: Final = 20
@@ -76,7 +76,7 @@ class GitHubOutput(LabelledOutput):
 
     def __init__(self, streams: Streams, names: Iterable[str]) -> None:
         super().__init__(streams, names)
-        self._running: dict[str, Spool | None] = {}
+        self._running: dict[str, Backlog | None] = {}
 
     def begin(self, task: str) -> None:
         self._running[task] = None
@@ -86,12 +86,12 @@ class GitHubOutput(LabelledOutput):
         super().write(task, data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
 
     def end(self, task: str, *, failed: bool) -> None:
-        if (spool := self._running.pop(task, None)) is None:
+        if (backlog := self._running.pop(task, None)) is None:
             return
         if not failed:
             title = printable(task).replace("%", "%25")
             self._streams.write(OUT, self._streams.encode(OUT, f"::group::{title}\n"))
-        for channel, lines in spool.drain():
+        for channel, lines in backlog.drain():
             self._streams.write(channel, lines)
         if not failed:
             self._streams.write(OUT, b"::endgroup::\n")
@@ -102,8 +102,8 @@ class GitHubOutput(LabelledOutput):
 
     def _send(self, task: str, lines: bytes) -> None:
         if task in self._running:
-            spool = self._running[task] = self._running[task] or Spool()
-            spool.add(OUT, lines)
+            backlog = self._running[task] = self._running[task] or Backlog()
+            backlog.add(OUT, lines)
         else:  # From a process that the task left in the background.
             super()._send(task, lines)
 

@@ -1,15 +1,13 @@
 """A run on a terminal: the plain lines, above a display of what is running."""
 
-from collections.abc import Iterable
 from threading import Event as Flag
 from threading import Thread
 from typing import Final, TextIO
 
-from longpole.views.terminal.labels import LabelledOutput
 from longpole.views.terminal.plain import PlainView
 from longpole.views.terminal.progress import Run
 from longpole.views.terminal.screen import Screen
-from longpole.views.terminal.streams import ERR, Streams
+from longpole.views.terminal.streams import ERR
 
 # A run that is over sooner never imports rich.
 _FIRST_FRAME_SECONDS: Final = 0.4
@@ -22,15 +20,12 @@ class LiveView(PlainView):
     def __init__(self, out: TextIO, err: TextIO, *, resume_command: str | None, run: Run) -> None:
         self._screen = Screen(out, err)
         self._closed = Flag()
-        super().__init__(out, err, names=run.program.graph, resume_command=resume_command, run=run)
+        super().__init__(self._screen, names=run.program.graph, resume_command=resume_command, run=run)
         Thread(target=self._keep_drawing, args=(run,), name="longpole-display", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
         super().close()
-
-    def _open(self, out: TextIO, err: TextIO, names: Iterable[str]) -> tuple[Streams, LabelledOutput]:
-        return self._screen, LabelledOutput(self._screen, names)
 
     def _keep_drawing(self, run: Run) -> None:
         if self._closed.wait(_FIRST_FRAME_SECONDS):

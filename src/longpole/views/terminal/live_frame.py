@@ -13,6 +13,7 @@ from longpole.core.units import format_duration
 from longpole.views.terminal.outlook import Outlook, Running
 from longpole.views.terminal.progress import Progress, Run
 from longpole.views.terminal_text import printable
+from longpole.views.wording import tally
 
 _MOST_ROWS: Final = 8
 _TIMES_WIDTH: Final = 16
@@ -60,7 +61,7 @@ class Frames:
         line.append(f"  {running:,} running")
         for state, style in _COUNT_STYLES.items():
             if count := progress.counts[state]:
-                line.append(", ").append(progress.count_of(state, count), style)
+                line.append(", ").append(tally({state: count}, progress.allowed), style)
         return line
 
     def _row(self, task: Running, name_width: int, bars: bool) -> Text:

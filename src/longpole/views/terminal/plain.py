@@ -1,9 +1,8 @@
 """A run as lines of text: task output on one stream, and Longpole's own words on the other."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
-from typing import Final, TextIO
+from typing import Final
 
 from longpole.core.events import (
     BranchChosen,
@@ -20,9 +19,10 @@ from longpole.core.events import (
 from longpole.core.units import format_duration
 from longpole.views.terminal.failures import Failures, what_happened
 from longpole.views.terminal.labels import GitHubOutput, GitHubStreams, LabelledOutput
-from longpole.views.terminal.progress import FINAL_STATES, Progress, Run
-from longpole.views.terminal.streams import Streams
-from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, counted, printable
+from longpole.views.terminal.progress import Progress, Run
+from longpole.views.terminal.streams import ERR, Streams
+from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, printable
+from longpole.views.wording import tally
 
 # In a larger run a success gets a line only if it was slow, or if none has had one for a while.
 _MOST_TASKS_LISTED: Final = 100
@@ -36,20 +36,17 @@ class PlainView:
     """`names` set the width of the labels. With `run`, a long run ends with its critical path."""
 
     def __init__(
-        self,
-        out: TextIO,
-        err: TextIO,
-        *,
-        names: Iterable[str],
-        resume_command: str | None,
-        run: Run | None = None,
+        self, streams: Streams, *, names: Iterable[str], resume_command: str | None, run: Run | None = None
     ) -> None:
         self._run = run
         self._progress = Progress()
         self._failures = Failures(resume_command)
-        self._paint = Paint(err)
+        self._paint = Paint(streams.files[ERR])
         self._last_listed = 0.0
-        self._streams, self._output = self._open(out, err, names)
+        self._streams = streams
+        self._output = (GitHubOutput if isinstance(streams, GitHubStreams) else LabelledOutput)(
+            streams, names
+        )
 
     def __call__(self, event: Event) -> None:
         self._failures.observe(event)
@@ -74,13 +71,6 @@ class PlainView:
     def close(self) -> None:
         self._output.close()
         self._streams.close()
-
-    def _open(self, out: TextIO, err: TextIO, names: Iterable[str]) -> tuple[Streams, LabelledOutput]:
-        if os.environ.get("GITHUB_ACTIONS") == "true":
-            streams: Streams = GitHubStreams(out, err)
-            return streams, GitHubOutput(streams, names)
-        streams = Streams(out, err)
-        return streams, LabelledOutput(streams, names)
 
     def _begin_attempt(self, event: TaskStarted) -> None:
         self._output.begin(event.task)
@@ -124,15 +114,12 @@ class PlainView:
         self._streams.say(f"{position} {self._paint(word, style)} {rest}")
 
     def _ending(self, event: RunFinished) -> list[str]:
-        counts = Counter(event.states.values())
-        tally = ", ".join(
-            self._progress.count_of(state, counts[state]) for state in FINAL_STATES if counts[state]
-        )
+        counts = tally(Counter(event.states.values()), self._progress.allowed)
         succeeded = event.status == "succeeded"
         verdict = "Done in" if succeeded else f"Run {event.status} after"
         headline = f"{verdict} {format_duration(event.duration)}:"
         style = f"{BOLD};{GREEN if succeeded else RED}"
-        lines = [f"{self._paint(headline, style)} {tally or counted(0, 'task')}"]
+        lines = [f"{self._paint(headline, style)} {counts or '0 tasks'}"]
         if self._run is not None and event.duration > _LONG_RUN_SECONDS:
             from longpole.views.terminal.summary import hindsight
 

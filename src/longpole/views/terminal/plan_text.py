@@ -8,8 +8,8 @@ from typing import Final
 
 from longpole.core.units import format_duration
 from longpole.planning.plan import Plan
-from longpole.views.terminal_text import counted
-from longpole.views.wording import free_tally, is_still_falling, long_pole
+from longpole.views.terminal_text import counted, printable
+from longpole.views.wording import free_tally, is_still_falling, long_pole_steps, plan_headline
 
 _LABEL_WIDTH: Final = 13
 _NARROWEST: Final = 50
@@ -48,7 +48,7 @@ def _answer(plan: Plan) -> str:
     tasks = counted(len(plan.graph), "task")
     if free := free_tally(plan):
         tasks += f" ({free})"
-    return f"About {format_duration(plan.wall_time)} on {counted(plan.jobs, 'job')} for {tasks}."
+    return f"{plan_headline(plan)} for {tasks}."
 
 
 def _guesses(plan: Plan) -> Iterator[str]:
@@ -61,12 +61,7 @@ def _guesses(plan: Plan) -> Iterator[str]:
 
 
 def _long_pole(plan: Plan) -> Iterator[str]:
-    """The critical path. Of a long one, the longest tasks, with the number left out between them."""
-    items = [
-        f"({left_out:,}{_GAP}more)" if left_out else f"{_name(name)}{_GAP}{format_duration(plan.costs[name])}"
-        for name, left_out in long_pole(plan, _MOST_PATH_TASKS)
-    ]
-    if items:
+    if items := [step.replace(" ", _GAP) for step in long_pole_steps(plan, _MOST_PATH_TASKS, _name)]:
         yield f"{format_duration(plan.critical_cost)} critical path: " + f"{_GAP}-> ".join(items)
 
 
@@ -155,7 +150,7 @@ def _some(items: Sequence[str], most: int, show: Callable[[str], str] = str) -> 
 
 
 def _name(name: str) -> str:
-    """Cut in the middle, since the names in a family differ at the end. Control characters are defused."""
-    text = "".join(letter if letter.isprintable() else "?" for letter in str(name))
+    """Cut in the middle, since the names in a family differ at the end."""
+    text = printable(name)
     half = _LONGEST_NAME // 2 - 1
     return text if len(text) <= _LONGEST_NAME else f"{text[:half]}..{text[-half:]}"

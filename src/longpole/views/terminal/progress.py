@@ -1,6 +1,5 @@
 """What the views know of a run that is under way."""
 
-from collections.abc import Sequence
 from typing import Protocol
 
 from longpole.core.events import (
@@ -30,7 +29,6 @@ _STATE_AFTER: dict[type[Event], State] = {
     TaskSkipped: State.SKIPPED,
     TaskCancelled: State.CANCELLED,
 }
-FINAL_STATES: Sequence[State] = tuple(_STATE_AFTER.values())
 
 
 class Run(Protocol):
@@ -57,7 +55,7 @@ class Progress:
         self.started = 0.0
         self.total = 0
         self.ended = 0
-        self.counts = dict.fromkeys(FINAL_STATES, 0)
+        self.counts: dict[str, int] = dict.fromkeys(_STATE_AFTER.values(), 0)
         self.allowed = 0  # Of the failures.
         self.running: dict[str, TaskStarted] = {}
         self.spent: dict[str, float] = {}  # Seconds, over all the attempts that have ended.
@@ -76,12 +74,6 @@ class Progress:
             self.total += len(event.tasks) - event.replaced
         elif type(event) is BranchChosen:
             self.branches[event.task] = event.branch
-
-    def count_of(self, state: State, count: int) -> str:
-        """Such as `2 failed (1 allowed)`."""
-        if state is not State.FAILED or not self.allowed:
-            return f"{count:,} {state}"
-        return f"{count:,} {state} ({f'{self.allowed:,} ' * (self.allowed < count)}allowed)"
 
     def end_attempt(self, event: Event) -> TaskStarted | None:
         """The start of the attempt that this event ends, if it ends one."""

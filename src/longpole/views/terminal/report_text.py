@@ -7,13 +7,13 @@ from typing import Final
 from longpole.core.units import format_duration
 from longpole.store.records import RunRecord, TaskRecord
 from longpole.views.past_run import PastRun
+from longpole.views.terminal.tables import table
 from longpole.views.terminal.verdicts import NEVER_CACHED
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import run_headline, tally
 
 _MOST_ROWS: Final = 30
 _MOST_FAILURES: Final = 10
-_WIDEST_PADDING: Final = 48
 
 
 def render_report(record: RunRecord) -> str:
@@ -61,11 +61,8 @@ def _table(run: PastRun, title: str, tasks: Sequence[TaskRecord]) -> Iterator[st
     shown = {task.name for task in longest}
     rows = [("task", "state", "start", "took", "expected", "slack", "")]
     rows += [_row(run, task) for task in tasks if task.name in shown]
-    widths = [min(max(map(len, column)), _WIDEST_PADDING) for column in zip(*rows, strict=True)]
     yield title
-    for name, state, *times, note in rows:
-        cells = [cell.rjust(width) for cell, width in zip(times, widths[2:-1], strict=True)]
-        yield "  ".join(["", name.ljust(widths[0]), state.ljust(widths[1]), *cells, note]).rstrip()
+    yield table([("", *row) for row in rows], numbers=range(3, 7))
     if len(tasks) > len(shown):
         yield f"  and {len(tasks) - len(shown):,} more, none longer; report --html FILE shows them all"
 
@@ -75,14 +72,14 @@ def _row(run: PastRun, task: TaskRecord) -> tuple[str, str, str, str, str, str, 
     if task.name in run.durations:
         start = format_duration(task.start or 0.0)
         took = format_duration(run.durations[task.name])
-        expected = "-" if task.estimate is None else format_duration(task.estimate)
+        expected = format_duration(task.estimate) if task.estimate else "-"
         slack = format_duration(run.actual.slack[task.name])
     notes = [
         f"{task.attempts} attempts" if task.attempts > 1 else "",
         f"chose {printable(task.branch)}" if task.branch else "",
         "" if task.reason in NEVER_CACHED else _first_line(task.reason),
     ]
-    return printable(task.name), task.state, start, took, expected, slack, "; ".join(filter(None, notes))
+    return task.name, task.state, start, took, expected, slack, "; ".join(filter(None, notes))
 
 
 def _first_line(text: str) -> str:

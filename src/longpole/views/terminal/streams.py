@@ -7,16 +7,16 @@ from typing import Final, TextIO
 OUT: Final = 0
 ERR: Final = 1
 
-_MOST_SPOOLED_IN_MEMORY: Final = 256 * 1024
+_MOST_BYTES_IN_MEMORY: Final = 256 * 1024
 
 
-class Spool:
+class Backlog:
     """Writes that are kept for later, on disk once there are many."""
 
     def __init__(self) -> None:
         from tempfile import SpooledTemporaryFile
 
-        self._file = SpooledTemporaryFile(_MOST_SPOOLED_IN_MEMORY)  # noqa: SIM115 (`drain` closes it)
+        self._file = SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)  # noqa: SIM115 (`drain` closes it)
 
     def add(self, channel: int, data: bytes) -> None:
         self._file.write((len(data) << 1 | channel).to_bytes(8) + data)
@@ -38,7 +38,7 @@ class Streams:
     def __init__(self, out: TextIO, err: TextIO) -> None:
         self.files = (out, err)
         self._failed = False
-        self._held: Spool | None = None
+        self._held: Backlog | None = None
 
     def write(self, channel: int, data: bytes) -> None:
         if self._held is None:
@@ -55,7 +55,7 @@ class Streams:
 
     def hold(self) -> None:
         """Keeps everything back until `release`, for a task that has the terminal."""
-        self._held = self._held or Spool()
+        self._held = self._held or Backlog()
 
     def release(self) -> None:
         held, self._held = self._held, None

@@ -1,6 +1,7 @@
 """What a long run's measured durations say: its critical path, and what would shorten it."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Final
 
 from longpole.core.events import RunFinished
@@ -10,6 +11,7 @@ from longpole.planning.costs import Estimates
 from longpole.planning.plan import Plan
 from longpole.views.terminal.progress import Progress, Run
 from longpole.views.terminal_text import printable
+from longpole.views.wording import long_pole_steps
 
 _MOST_STEPS_SHOWN: Final = 8
 _MOST_TASKS_SIMULATED: Final = 5_000
@@ -22,28 +24,17 @@ def hindsight(run: Run, progress: Progress, finished: RunFinished) -> list[str]:
     graph, spent = run.program.graph, progress.spent
     ticks = [round(spent.get(name, 0.0) * TICKS_PER_SECOND) for name in graph.names]
 
-    def plan(jobs: int | None) -> Plan:
-        return Plan(
-            graph,
-            Estimates(ticks, (), {}),
-            jobs=jobs,
-            policy="critical-path",
-            resources=run.resources,
-            branches=progress.branches,
-        )
-
-    actual = plan(run.jobs)
-    path = [name for name in actual.critical_path if name in spent]
-    if not path:
+    estimates = Estimates(ticks, (), {})
+    plan = partial(
+        Plan, graph, estimates, policy="critical-path", resources=run.resources, branches=progress.branches
+    )
+    actual = plan(jobs=run.jobs)
+    if not (steps := long_pole_steps(actual, _MOST_STEPS_SHOWN)):
         return []
-    steps = [f"{printable(name)} {format_duration(spent[name])}" for name in path]
-    if len(steps) > _MOST_STEPS_SHOWN:
-        half = _MOST_STEPS_SHOWN // 2
-        steps[half : 1 - half] = [f"({len(steps) - _MOST_STEPS_SHOWN + 1:,} more)"]
     lines = [f"Critical path, {format_duration(actual.critical_cost)}: {' -> '.join(steps)}"]
     if finished.status != "succeeded" or len(ticks) > _MOST_TASKS_SIMULATED:
         return lines
-    saved, change = max(_changes(actual, plan(None)), default=(0.0, ""))
+    saved, change = max(_changes(actual, plan(jobs=None)), default=(0.0, ""))
     if saved >= _LEAST_GAIN * finished.duration:
         lines.append(f"Advice: {change} would save about {format_duration(saved)}.")
     return lines
