@@ -31,6 +31,7 @@ class Runner:
         self.root = str(root)
         self.values = {}
         self.granted = {"cpu": 1}
+        self.executions = {}
         self.chunks = []
         self.notices = []
         self.interrupted = False
@@ -57,14 +58,21 @@ class Runner:
         return Attempt(self, 0, "task", CommandJob(Command(script, **fields), retries, files))
 
     def run(self, script, **fields):
-        return self.executor.run(self.attempt(script, **fields))
+        return self.finish(self.attempt(script, **fields))
+
+    def finish(self, attempt):
+        """The attempt's value. Its error is raised."""
+        self.executions[attempt] = execution = self.executor.run(attempt)
+        if execution.error:
+            raise execution.error
+        return execution.value
 
     def value(self, script, **fields):
         return self.run(script, captured=True, **fields)
 
     def start(self, script, **fields):
         attempt = self.attempt(script, **fields)
-        return attempt, self._threads.submit(self.executor.run, attempt)
+        return attempt, self._threads.submit(self.finish, attempt)
 
     def stop(self, attempt, how):
         attempt.stopping = how

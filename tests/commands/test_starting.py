@@ -90,7 +90,7 @@ def test_folder_and_variables(runner, cwd, tmp_path):
     runner.granted = {"cpu": 3, "memory": 512, "gpu": ("0", "2"), "db": 1}
     attempt = runner.attempt("env", cwd=cwd, env={"A": "ż", "HOME": None}, captured=True)
     attempt.env = {"EXTRA": "1"}
-    lines = runner.executor.run(attempt).splitlines()
+    lines = runner.finish(attempt).splitlines()
     expected = ["A=ż", "EXTRA=1", "cpu=3", "memory=512", "gpu=0,2", "CUDA_VISIBLE_DEVICES=0,2", "db=1"]
     assert {*expected, f"PWD={tmp_path / cwd}"} <= set(lines)
     assert not any(line.startswith("HOME=") for line in lines)

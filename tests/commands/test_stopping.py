@@ -29,7 +29,7 @@ def test_a_stop_ends_the_whole_tree_and_no_other(runner, script):
     pid, other = runner.line("pid"), runner.line("other")
     runner.stop(attempt, Stop.TERMINATE)
     assert isinstance(ended.exception(20), CommandFailed)
-    assert not alive(pid) and not attempt.left_processes
+    assert not alive(pid) and not runner.executions[attempt].left_processes
     assert alive(other) and not bystander.stopping
 
 
@@ -97,7 +97,7 @@ def test_a_stop_before_the_start_runs_nothing(runner):
     attempt = runner.attempt("touch ran")
     runner.stop(attempt, Stop.TERMINATE)
     with pytest.raises(TaskError):
-        runner.executor.run(attempt)
+        runner.finish(attempt)
     assert not os.path.exists("ran")
 
 
@@ -115,7 +115,7 @@ def test_what_is_left_in_the_background_lives_until_the_run_ends(runner, script)
     pid = runner.line("pid")
     runner.stop(attempt, Stop.KILL)  # Too late to count.
     runner.run("true")
-    assert attempt.left_processes and alive(pid)
+    assert runner.executions[attempt].left_processes and alive(pid)
     runner.close(hurried=False)
     assert not alive(pid)
 
@@ -134,7 +134,7 @@ def test_leftovers_are_gone_before_a_retry(runner, code):
     ended.exception(20)
     retry = runner.attempt("ps -o stat= -p $(cat pid) || true", retries=1, captured=True)
     retry.number = 2
-    assert runner.executor.run(retry).strip()[:1] in ("", "Z")
+    assert runner.finish(retry).strip()[:1] in ("", "Z")
 
 
 @pytest.mark.parametrize("script", [*HIDING_PLACES, pytest.param(f"exec env -i {STUBBORN}", id="unmarked")])

@@ -20,7 +20,7 @@ def work(runner):
         attempt = runner.attempt(script, files=Files(**files), captured=True, cwd=cwd)
         workspace.prepare(attempt)
         try:
-            value = runner.executor.run(attempt)
+            value = runner.finish(attempt)
             workspace.collect(attempt)
             return value
         finally:

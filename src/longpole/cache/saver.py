@@ -108,7 +108,9 @@ class Saver:
         """Before any dependent can change the value."""
         finding, value = draft.finding, attempt.value
         # A hit would not start the processes again, and with no outputs they are what the task is for.
-        draft.cacheable = bool(finding.key) and not (attempt.left_processes and not finding.output_stats)
+        draft.cacheable = bool(finding.key) and not (
+            attempt.execution.left_processes and not finding.output_stats
+        )
         try:
             if value is not None and draft.has_value and self._cache.is_writable:
                 draft.value = store_value(value, self._cache.blobs if draft.cacheable else self._values)
@@ -137,13 +139,13 @@ class Saver:
         if not (
             branch
             or failed
-            or attempt.left_processes
+            or attempt.execution.left_processes
             or finding.inputs
             or finding.output_stats
             or finding.inner
         ):
             return result
-        flags = LEFT_PROCESSES * attempt.left_processes | ALLOWED_FAILURE * failed
+        flags = LEFT_PROCESSES * attempt.execution.left_processes | ALLOWED_FAILURE * failed
         outputs = () if failed else output_marks(finding.output_stats)
         return *result, branch, flags, dict(finding.inputs), outputs, finding.inner
 

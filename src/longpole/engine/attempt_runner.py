@@ -96,6 +96,8 @@ class AttemptRunner:
 
     def _stop_clock(self, attempt: Attempt) -> None:
         if attempt.started:
+            if attempt.execution.seconds is not None:
+                attempt.started = monotonic() - attempt.execution.seconds
             attempt.duration = monotonic() - attempt.started
         if attempt.deadline:
             self.run_deadline(attempt, False)

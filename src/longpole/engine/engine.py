@@ -190,8 +190,9 @@ class Engine:
         try:
             try:
                 if not runner or runner.before(attempt):
-                    attempt.value = attempt.executor.run(attempt)
-                    if runner:
+                    attempt.execution = execution = attempt.executor.run(attempt)
+                    attempt.value, attempt.error = execution.value, execution.error
+                    if runner and attempt.error is None:
                         runner.returned(attempt)
             finally:
                 if runner:
@@ -206,8 +207,9 @@ class Engine:
         try:
             try:
                 if not runner or await _aside(runner.before, attempt):
-                    attempt.value = await attempt.executor.run(attempt)
-                    if runner:
+                    attempt.execution = execution = await attempt.executor.run(attempt)
+                    attempt.value, attempt.error = execution.value, execution.error
+                    if runner and attempt.error is None:
                         await _aside(runner.returned, attempt)
             finally:
                 if runner:

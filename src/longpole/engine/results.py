@@ -55,7 +55,7 @@ class Results:
                 self.unrecorded.append(attempt)
                 return
         self.values[attempt.name] = value
-        attempt.value = None
+        attempt.value, attempt.execution = None, attempt.execution._replace(value=None)
         if lifetimes := self._lifetimes:
             if lifetimes.readers:
                 lifetimes.done_reading(task)

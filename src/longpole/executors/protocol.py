@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any, Final, Protocol
+from typing import Any, Final, NamedTuple, Protocol
 
+from longpole.model.accesses import Accesses
 from longpole.model.program import Job, Values
 
 GRACE_SECONDS: Final = 5.0
@@ -52,6 +53,24 @@ class Remote(ABC):
         """What to key the value by: the value itself, or a digest of it."""
 
 
+class Usage(NamedTuple):
+    """What an attempt's whole process tree used."""
+
+    cpu_seconds: float
+    peak_memory: int  # Bytes.
+
+
+class Execution(NamedTuple):
+    """All that came of an attempt, whether or not it succeeded."""
+
+    value: Any = None
+    error: BaseException | None = None
+    usage: Usage | None = None  # None if it had no process of its own.
+    accesses: Accesses | None = None  # None if it was not observed.
+    left_processes: bool = False  # Something that it started lives on in the background.
+    seconds: float | None = None  # How long the work itself took, if it first waited for a remote worker.
+
+
 class Attempt:
     """One try at one task. It is never revived: a retry is a new attempt.
 
@@ -62,7 +81,6 @@ class Attempt:
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str] | None = None  # More variables for a command, which are no part of its job.
     handle: Any = None  # The executor's own.
-    left_processes = False  # Set by an executor if something lives on in the background.
 
     # The rest is the engine's.
     started = 0.0  # On the `time.monotonic` clock, and only if someone needs to know.
@@ -73,6 +91,7 @@ class Attempt:
     deadline: Any = None
     carrier: Any = None  # The `asyncio.Task` that it runs in.
     timed_out = False
+    execution = Execution()
     memo: Any = None  # The keeper's own.
 
     def __init__(self, host: Host, task: int, name: str, job: Job) -> None:
@@ -95,7 +114,7 @@ class Executor(Protocol):
     awaits: bool
 
     def run(self, attempt: Attempt) -> Any:
-        """Does the job and returns its value, or raises what went wrong.
+        """Does the job and returns an `Execution`. Raising is short for one that holds only the error.
 
         Once stopped, it returns or raises only when all that the attempt started is gone.
         """

@@ -13,7 +13,7 @@ from longpole.executors.cluster.link import Link
 from longpole.executors.cluster.messages import Order, Report, input_token
 from longpole.executors.cluster.roster import Member, Roster
 from longpole.executors.cluster.values import Copies, Held, RemoteValue, localise
-from longpole.executors.protocol import GRACE_SECONDS, Attempt, Executor
+from longpole.executors.protocol import GRACE_SECONDS, Attempt, Execution, Executor
 from longpole.executors.python import shipping
 from longpole.model.program import Command, Values
 
@@ -48,7 +48,7 @@ class Shipper:
         self._definitions = shipping.Definitions()
         self._command_homes: dict[str, Member] = {}
 
-    def run(self, attempt: Attempt, executor: str) -> Any:
+    def run(self, attempt: Attempt, executor: str) -> Execution:
         if attempt.job.timeout is not None:
             attempt.host.run_deadline(attempt, False)
         needed_here = executor == "command" or self._is_needed_here(attempt)
@@ -60,12 +60,12 @@ class Shipper:
             report, held, data = self._link.wait(self._dispatcher.attend(work, errand))
         finally:
             attempt.handle = None
-        if attempt.started:  # History is of the work alone, not of waiting for a worker.
-            attempt.started = monotonic() - report.seconds
-        attempt.left_processes = report.left_processes
+        value = error = None
         if report.error:
-            raise shipping.load_error(report.error, self._definitions.by_token)
-        return RemoteValue(held, self._fetch, self._link.loop) if held else self._load(data)
+            error = shipping.load_error(report.error, self._definitions.by_token)
+        else:
+            value = RemoteValue(held, self._fetch, self._link.loop) if held else self._load(data)
+        return Execution(value, error, left_processes=report.left_processes, seconds=report.seconds)
 
     def stop(self, attempt: Attempt) -> None:
         if (errand := attempt.handle) and attempt.stopping:
@@ -207,7 +207,7 @@ class ClusterExecutor:
         self._local_commands = local_commands
         self._on_close = on_close
 
-    def run(self, attempt: Attempt) -> Any:
+    def run(self, attempt: Attempt) -> Execution:
         if attempt.job.interactive:  # The terminal is on this machine.
             return _hand_over(attempt, self._local_commands())
         if self._kind == "thread" and attempt.job.timeout is not None:
@@ -224,9 +224,10 @@ class ClusterExecutor:
         self._on_close(hurried)
 
 
-def _hand_over(attempt: Attempt, executor: Executor) -> Any:
+def _hand_over(attempt: Attempt, executor: Executor) -> Execution:
     attempt.executor = executor
-    return executor.run(attempt)
+    execution: Execution = executor.run(attempt)
+    return execution
 
 
 class _Localised(Mapping[str, Any]):

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from distributed import WorkerPlugin, secede
 from distributed.system import MEMORY_LIMIT
@@ -20,7 +20,7 @@ from longpole.executors.cluster.messages import Invitation, Order, Profile, Refu
 from longpole.executors.cluster.projects import Imports, WorkingFolder
 from longpole.executors.cluster.worker_attempt import WorkerAttempt, route_prints
 from longpole.executors.command.executor import CommandExecutor
-from longpole.executors.protocol import Executor, Stop
+from longpole.executors.protocol import Execution, Executor, Stop
 from longpole.executors.python import shipping
 from longpole.executors.python.coroutine import CoroutineExecutor
 from longpole.executors.python.process import ProcessExecutor
@@ -249,9 +249,7 @@ class _Session(WorkerPlugin):
         if self.ended:
             raise Refused(_ENDED)
         attempt.flush()
-        self._send(
-            ticket.serial, messages.ENDED, tuple(report._replace(left_processes=attempt.left_processes))
-        )
+        self._send(ticket.serial, messages.ENDED, tuple(report))
         return data
 
     def _carry_out(
@@ -274,30 +272,33 @@ class _Session(WorkerPlugin):
         if order.has_deadline:
             self._send(attempt.task, messages.STARTED, None)
         began = time.monotonic()
+        execution = Execution()
+        result: bytes | None = None
         try:
-            value = self._run(attempt)
-            seconds = time.monotonic() - began
-            return _report(value, seconds, known.token_of, order.wanted_back)
+            execution = self._run(attempt)
+            if execution.error is not None:
+                raise execution.error
+            report, result = _report(
+                execution.value, time.monotonic() - began, known.token_of, order.wanted_back
+            )
         except BaseException as error:
-            return Report(time.monotonic() - began, shipping.dump_error(error, known.token_of)), None
+            report = Report(time.monotonic() - began, shipping.dump_error(error, known.token_of))
+        return report._replace(left_processes=execution.left_processes), result
 
-    def _run(self, attempt: WorkerAttempt) -> Any:
+    def _run(self, attempt: WorkerAttempt) -> Execution:
         if attempt.stopping:
             raise TaskError("was stopped before it started")
         if not attempt.executor.awaits:
-            return attempt.executor.run(attempt)
+            return cast(Execution, attempt.executor.run(attempt))
         assert self._loop
 
-        async def outcome() -> tuple[Any, BaseException | None]:
+        async def outcome() -> Execution:
             try:
-                return await attempt.executor.run(attempt), None
+                return cast(Execution, await attempt.executor.run(attempt))
             except BaseException as error:  # SystemExit would stop the loop for every task.
-                return None, error
+                return Execution(error=error)
 
-        value, error = asyncio.run_coroutine_threadsafe(outcome(), self._loop).result()
-        if error:
-            raise error
-        return value
+        return asyncio.run_coroutine_threadsafe(outcome(), self._loop).result()
 
     def _executor(self, name: str) -> Executor:
         if name in ("command", "process"):

@@ -17,7 +17,7 @@ from longpole.executors.command import spawn
 from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.trees import Tree, Trees
-from longpole.executors.protocol import Attempt, Stop
+from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.model.program import Command
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class CommandExecutor:
         ):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignoring it makes the system discard exit codes.
 
-    def run(self, attempt: Attempt) -> str:
+    def run(self, attempt: Attempt) -> Execution:
         command = attempt.job.command(attempt.name, attempt.host.values)
         if earlier := self._latest_trees.pop(attempt.name, None):  # It exited with 0, and failed after that.
             self._end(earlier, attempt)
@@ -65,13 +65,13 @@ class CommandExecutor:
             self._launcher.ended(attempt)
             if terminal:
                 terminal.close()
-        self._settle(attempt, command, tree, pipes, failed=status != 0)
+        left_processes = self._settle(attempt, command, tree, pipes, failed=status != 0)
         if status:
             error = spawn.failure(status)
             if terminal and error.code == 128 + signal.SIGINT and not attempt.stopping:
                 attempt.host.interrupt()
-            raise error
-        return value.text() if value else ""
+            return Execution(error=error, left_processes=left_processes)
+        return Execution(value.text() if value else "", left_processes=left_processes)
 
     def stop(self, attempt: Attempt) -> None:
         if (tree := attempt.handle) and attempt.stopping:
@@ -122,8 +122,8 @@ class CommandExecutor:
         finally:
             attempt.handle = None
 
-    def _settle(self, attempt: Attempt, command: Command, tree: Tree, pipes: Pipes, *, failed: bool) -> None:
-        """Deals with what the command left in the background."""
+    def _settle(self, attempt: Attempt, command: Command, tree: Tree, pipes: Pipes, *, failed: bool) -> bool:
+        """Deals with what the command left in the background, and says whether any of it lives on."""
         may_retry = attempt.number <= attempt.job.retry.retries
         search = (
             may_retry
@@ -141,10 +141,10 @@ class CommandExecutor:
             self._followers.append(follower)
         if lives_on and may_retry and failed:
             self._end(tree, attempt)
-        elif lives_on:
-            attempt.left_processes = True
-            if may_retry:
-                self._latest_trees[attempt.name] = tree
+            return False
+        if lives_on and may_retry:
+            self._latest_trees[attempt.name] = tree
+        return lives_on
 
     def _end(self, tree: Tree, attempt: Attempt) -> None:
         self._trees.end(tree, lambda: attempt.stopping is Stop.KILL)

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any
 
-from longpole.executors.protocol import Attempt
+from longpole.executors.protocol import Attempt, Execution
 from longpole.executors.python.context import CURRENT_ATTEMPT
 
 
@@ -13,14 +12,14 @@ class CoroutineExecutor:
         self.kills = False  # A coroutine can block the loop, or swallow its cancellation.
         self.awaits = True
 
-    async def run(self, attempt: Attempt) -> Any:
+    async def run(self, attempt: Attempt) -> Execution:
         attempt.handle = attempt.carrier or asyncio.current_task()
         try:
             if attempt.stopping:
                 raise asyncio.CancelledError
             function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
             CURRENT_ATTEMPT.set(attempt)
-            return await function(*args, **kwargs)
+            return Execution(await function(*args, **kwargs))
         finally:
             attempt.handle = None
 

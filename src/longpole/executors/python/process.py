@@ -21,7 +21,7 @@ from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.process_table import MARK_VARIABLE
 from longpole.executors.command.trees import Tree, Trees
-from longpole.executors.protocol import Attempt, Stop
+from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.executors.python import process_channel as message
 from longpole.executors.python import shipping
 from longpole.executors.python.context import CURRENT_ATTEMPT
@@ -130,14 +130,14 @@ class ProcessExecutor:
         self._starting = threading.Lock()
         self._closed = False
 
-    def run(self, attempt: Attempt) -> Any:
+    def run(self, attempt: Attempt) -> Execution:
         kind, body = self._hand_over(attempt)
         if kind == message.RETURNED:
             try:
-                return shipping.load(body, self._definitions.by_token)
+                return Execution(shipping.load(body, self._definitions.by_token))
             except Exception as error:
                 raise shipping.unloadable("its result", error) from None
-        raise shipping.load_error(body, self._definitions.by_token)
+        return Execution(error=shipping.load_error(body, self._definitions.by_token))
 
     def stop(self, attempt: Attempt) -> None:
         if (worker := attempt.handle) and attempt.stopping:

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from contextvars import copy_context
 from types import CoroutineType
-from typing import Any
 
-from longpole.executors.protocol import Attempt
+from longpole.executors.protocol import Attempt, Execution
 from longpole.executors.python.context import CURRENT_ATTEMPT
 
 
@@ -15,7 +14,7 @@ class ThreadExecutor:
         # Each task gets a copy, so it sees the caller's context variables and leaks none to the next task.
         self._callers_context = copy_context()
 
-    def run(self, attempt: Attempt) -> Any:
+    def run(self, attempt: Attempt) -> Execution:
         function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
         context = self._callers_context.copy()
         context.run(CURRENT_ATTEMPT.set, attempt)
@@ -23,8 +22,8 @@ class ThreadExecutor:
         if type(value) is CoroutineType:  # A lambda or a decorator hid an async function.
             from asyncio import run
 
-            return context.run(run, value)
-        return value
+            value = context.run(run, value)
+        return Execution(value)
 
     def stop(self, attempt: Attempt) -> None:
         """A thread can only be told, which `attempt.stopping` has done."""
