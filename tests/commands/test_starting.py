@@ -6,16 +6,12 @@ import subprocess
 import pytest
 
 from longpole.core.errors import CommandFailed, TaskError
-from longpole.executors.command import spawn
 from longpole.executors.command.argv import direct_argv
 from longpole.model.program import Command
 
 
-@pytest.fixture(params=["usual", "popen"])
-def cwd(request, tmp_path, monkeypatch):
-    """A folder to run in, by each way of starting a program."""
-    if request.param == "popen":
-        monkeypatch.setattr(spawn, "_spawn", spawn._popen)
+@pytest.fixture
+def cwd(tmp_path):
     (tmp_path / "sub folder").mkdir()
     return "sub folder"
 

@@ -34,11 +34,8 @@ def main(argv: list[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _BROKEN_PIPE
-        warn(f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error))
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        print(f"longpole: {cause}", file=sys.stderr)
         return 1
     gc.freeze()  # Spares a last search at exit.
     return status
-
-
-def warn(message: str) -> None:
-    print(f"longpole: {message}", file=sys.stderr)

@@ -1,12 +1,16 @@
-"""Parsed arguments, as the layers below take them."""
+"""What the subcommands share: their arguments as the layers below take them, and messages."""
 
+import sys
 from argparse import Namespace
 
-from longpole.cli import warn
 from longpole.core.errors import UsageError
-from longpole.model.program import Request
+from longpole.model.program import Program, Request
 from longpole.project.launch import Choices
 from longpole.project.project import Project
+
+
+def warn(message: str) -> None:
+    print(f"longpole: {message}", file=sys.stderr)
 
 
 def open_project(args: Namespace, *, read_only: bool = True) -> Project:
@@ -32,6 +36,13 @@ def choices_of(args: Namespace) -> Choices:
     choices = Choices(**{key: value for key, value in vars(args).items() if key in Choices._fields})
     choices.check()
     return choices
+
+
+def program_to_study(project: Project, request: Request) -> Program:
+    program = project.program_to_study(request)
+    for doubt in program.doubts:
+        warn(doubt)
+    return program
 
 
 def write_file(path: str, text: str) -> None:

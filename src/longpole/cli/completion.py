@@ -22,9 +22,7 @@ def script(args: Namespace) -> int:
 
 def complete() -> None:
     """Answers the shell, and ends the process."""
-    completer = cast(
-        BaseCompleter, _candidates
-    )  # It takes any function, though its annotation does not say so.
+    completer = cast(BaseCompleter, _candidates)  # Any function will do, whatever the annotation says.
     argcomplete.autocomplete(whole_parser(), always_complete_options=False, default_completer=completer)
 
 

@@ -1,6 +1,6 @@
 """The command line's grammar and help. Only the subcommand that was typed has its parser built."""
 
-import argparse
+import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
@@ -9,18 +9,35 @@ from typing import Any, Final, NamedTuple, NoReturn
 
 from longpole import __version__
 from longpole.core.errors import UsageError, suggest
+from longpole.core.units import parse_duration, parse_size
 
 _POLICY_HELP: Final = "order of ready tasks: auto (default), critical-path, count, fifo, waves or lookahead"
 # A fixed width, since asking for the terminal's makes argparse import `shutil` on every run.
 _FORMAT: Final = partial(RawDescriptionHelpFormatter, width=100, max_help_position=28)
 
-# Nothing here is translated, and looking for a translation of argparse's own words costs every run two imports.
-vars(argparse)["_"] = lambda message: message
-
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{self.prog}: {message}\nSee `{self.prog} --help`.")
+
+
+def _reading(convert: Callable[[str], object]) -> Callable[[str], object]:
+    """A `type=` that shows the converter's own message, which argparse drops from a `ValueError`."""
+
+    def read(text: str) -> object:
+        try:
+            return convert(text)
+        except ValueError as error:
+            raise ArgumentTypeError(error) from None
+
+    return read
+
+
+def _what_if(text: str) -> tuple[str, float]:
+    name, _, duration = text.rpartition("=")
+    if not name:
+        raise ValueError(f"write '{text}' as TASK=DURATION")
+    return name, parse_duration(duration)
 
 
 def _jobs(text: str) -> int | str:
@@ -51,13 +68,7 @@ def _scheduling(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("-j", "--jobs", type=_jobs, metavar="N|auto", help="job slots (default: the usable CPUs)")
     add("--policy", default="auto", metavar="P", help=_POLICY_HELP)
-    add(
-        "--first",
-        action="append",
-        default=[],
-        metavar="TASK",
-        help="put it and its ancestors ahead of all else",
-    )
+    add("--first", action="append", default=[], metavar="TASK", help="put it and its ancestors ahead of all")
 
 
 def _run(parser: ArgumentParser) -> None:
@@ -67,7 +78,7 @@ def _run(parser: ArgumentParser) -> None:
     add("--resume", action="store_true", help="continue the latest run, reusing what it finished")
     add("--force", action="store_true", help="run tasks even if they are cached")
     add("-n", "--dry-run", action="store_true", help="say what would run and why, and run nothing")
-    add("--watch", action="store_true", help="run again whenever an input changes")
+    add("--watch", action="store_const", dest="handler", const="cli.watch:watch", help="rerun on each change")
     add("--cluster", metavar="ADDRESS", help="run on a Dask cluster; 'local' starts one")
     _json(parser, "print one JSON event a line, and nothing else")
 
@@ -78,6 +89,7 @@ def _plan(parser: ArgumentParser) -> None:
     add("--compare", action="store_true", help="show every policy's makespan")
     add(
         "--what-if",
+        type=_reading(_what_if),
         action="append",
         default=[],
         metavar="TASK=DURATION",
@@ -121,11 +133,10 @@ def _history(parser: ArgumentParser) -> None:
 
 
 def _cache(parser: ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("prune",))
-    parser.add_argument(
-        "--max-size", metavar="SIZE", help="prune down to this, such as 2GiB or 0 (default: the cap)"
-    )
-    parser.add_argument("--older-than", metavar="DURATION", help="also prune what was not used for this long")
+    add, size, duration = parser.add_argument, _reading(parse_size), _reading(parse_duration)
+    add("action", nargs="?", choices=("prune",))
+    add("--max-size", type=size, metavar="SIZE", help="prune to this, such as 2GiB or 0 (default: the cap)")
+    add("--older-than", type=duration, metavar="DURATION", help="also prune what was not used for this long")
     _file(parser)
 
 
@@ -164,16 +175,16 @@ SUBCOMMANDS: Final = {
         ("run", "run test -j 8 --fail-fast", "run deploy target=prod", "run test -- -k slow", "run --resume"),
     ),
     "plan": _Subcommand(
-        "cli.study:plan",
+        "cli.plan:plan",
         "predict a run: how long, the long pole, how many workers",
         _plan,
         ("plan -j 8", "plan --what-if compile=90s", "plan --compare", "plan --html plan.html"),
     ),
     "check": _Subcommand(
-        "cli.study:check", "find mistakes and conflicts, and run nothing", _selection, ("check",)
+        "cli.check:check", "find mistakes and conflicts, and run nothing", _selection, ("check",)
     ),
-    "list": _Subcommand("cli.study:list_tasks", "list the tasks", _list, ("list",)),
-    "why": _Subcommand("cli.study:why", "say why a task would run or be reused", _why, ("why compile",)),
+    "list": _Subcommand("cli.check:list_tasks", "list the tasks", _list, ("list",)),
+    "why": _Subcommand("cli.why:why", "say why a task would run or be reused", _why, ("why compile",)),
     "logs": _Subcommand("cli.state:logs", "print a task's latest output", _logs, ("logs test@unit",)),
     "report": _Subcommand(
         "cli.state:report",
@@ -182,7 +193,7 @@ SUBCOMMANDS: Final = {
         ("report", "report --html run.html --trace run.json"),
     ),
     "graph": _Subcommand(
-        "cli.study:graph", "draw the graph", _graph, ("graph --format dot | dot -Tsvg > graph.svg",)
+        "cli.plan:graph", "draw the graph", _graph, ("graph --format dot | dot -Tsvg > graph.svg",)
     ),
     "history": _Subcommand(
         "cli.state:history",
@@ -229,7 +240,7 @@ def parse(argv: list[str]) -> Namespace:
         parser.error("takes nothing after --")
     for word in extras:  # Targets may come after flags too.
         if word.startswith("-"):
-            flags = [flag for action in parser._actions for flag in action.option_strings]
+            flags = re.findall(r"(?<=[ \[])--?[a-z][a-z-]*", parser.format_help())
             hint = suggest(word.partition("=")[0], flags) or (
                 "; put a task's arguments after --" * (name == "run")
             )
@@ -265,9 +276,9 @@ def _subcommand_parser(name: str, make: Callable[..., Any]) -> ArgumentParser:
         formatter_class=_FORMAT,
         allow_abbrev=False,
     )
-    parser.set_defaults(handler=subcommand.handler)
     if subcommand.add_arguments:
         subcommand.add_arguments(parser)
+    parser.set_defaults(handler=subcommand.handler)
     return parser
 
 

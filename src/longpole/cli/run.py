@@ -8,8 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from longpole.cli import warn
-from longpole.cli.arguments import choices_of, open_project, request_of
+from longpole.cli.arguments import choices_of, open_project, request_of, warn
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import UsageError
 from longpole.core.events import Listener
@@ -22,12 +21,6 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(args: Namespace) -> int:
-    if args.watch:
-        if args.dry_run or args.resume:
-            raise UsageError("--watch cannot go with --dry-run or --resume")
-        from longpole.cli.watch import watch
-
-        return watch(args)
     request, choices = request_of(args), choices_of(args)
     if args.resume and args.force:
         raise UsageError("--resume reuses finished work and --force redoes it; choose one")
@@ -39,7 +32,7 @@ def run(args: Namespace) -> int:
                 return 0
             request = _resumed(request, unfinished)
         if args.dry_run:
-            from longpole.cli.study import dry_run
+            from longpole.cli.why import dry_run
 
             return dry_run(project, request, choices, as_json=args.json)
         with PausedCollector():
@@ -105,9 +98,9 @@ def run_program(
             )
         listeners = list(observers)
         if project.is_python:
-            from longpole.cli.prints import TaskPrints
+            from longpole.cli.python_output import PythonOutput
 
-            prints = stack.enter_context(TaskPrints(keep_stdout_clean=args.json))
+            prints = stack.enter_context(PythonOutput(keep_stdout_clean=args.json))
             listeners.append(prints)
         view = run_view(launch, as_json=args.json, resume_command=resume_command)
         stack.callback(view.close)

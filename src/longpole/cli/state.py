@@ -3,23 +3,18 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
 from contextlib import suppress
 from shutil import copyfileobj
-from typing import TypeVar
 
-from longpole.cli import warn
-from longpole.cli.arguments import open_project, write_file
+from longpole.cli.arguments import open_project, warn, write_file
 from longpole.core.errors import UsageError
-from longpole.core.units import format_duration, format_size, parse_duration, parse_size
+from longpole.core.units import format_duration, format_size
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project, read_file
 from longpole.store.records import RunRecord
 from longpole.views.terminal.tables import table
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import no_log
-
-T = TypeVar("T")
 
 
 def logs(args: Namespace) -> int:
@@ -105,13 +100,11 @@ def history(args: Namespace) -> int:
 
 
 def cache(args: Namespace) -> int:
-    max_size = _converted("--max-size", args.max_size, parse_size)
-    older_than = _converted("--older-than", args.older_than, parse_duration)
-    if args.action is None and (max_size, older_than) != (None, None):
+    if args.action is None and (args.max_size, args.older_than) != (None, None):
         raise UsageError("--max-size and --older-than go with `longpole cache prune`")
     with open_project(args, read_only=args.action is None) as project:
         if args.action == "prune":
-            entries, freed = project.store.prune_cache(max_size, older_than)
+            entries, freed = project.store.prune_cache(args.max_size, args.older_than)
             print(f"Removed {counted(entries, 'result')}, {format_size(freed)}.")
         summary = project.store.cache_summary()
     size = f"{format_size(summary.size)} of at most {format_size(summary.cap)}"
@@ -121,10 +114,3 @@ def cache(args: Namespace) -> int:
             f"{format_size(summary.aside_size)} was moved aside to {summary.aside_folder}, and is never pruned."
         )
     return 0
-
-
-def _converted(flag: str, text: str | None, convert: Callable[[str], T]) -> T | None:
-    try:
-        return None if text is None else convert(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None

@@ -15,8 +15,7 @@ from typing import Final
 import watchfiles
 
 import longpole
-from longpole.cli import warn
-from longpole.cli.arguments import choices_of, open_project, request_of
+from longpole.cli.arguments import choices_of, open_project, request_of, warn
 from longpole.cli.run import run_program
 from longpole.cli.watched_files import CLOCK_LAG_SECONDS, Snapshot, WatchedFiles, Writers
 from longpole.core.errors import UsageError, some_names
@@ -34,14 +33,16 @@ _SETTLE_SECONDS: Final = 0.5
 
 def watch(args: Namespace) -> int:
     """A mistake at the start ends it as it would end a run. A later one is shown, and waited out."""
+    if args.dry_run or args.resume:
+        raise UsageError("--watch cannot go with --dry-run or --resume")
     sys.dont_write_bytecode = True  # Python would take a second edit within one second for no edit.
-    session = _Session(args)
+    session = _Watch(args)
     while (status := session.run()) <= _SIGNALLED:
         warn(printable(f"{some_names(session.next_changes(), 3)} changed"))
     return status
 
 
-class _Session:
+class _Watch:
     def __init__(self, args: Namespace) -> None:
         self._args = args
         self._request, self._choices = request_of(args), choices_of(args)

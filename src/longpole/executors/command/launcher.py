@@ -77,9 +77,7 @@ class Launcher:
             else:
                 writing.append(pipes.add(Lines(attempt), self._open_pipe()))
                 streams = (self._empty_input or self._open_empty_input(), writing[0], writing[-1])
-            pid = spawn.start(
-                command, attempt.name, spawn.Setting(folder, environment, streams, self._open_pipe)
-            )
+            pid = spawn.start(command, attempt.name, spawn.Setting(folder, environment, streams))
             self._trees.adopt(tree, pid)
             return tree, pid
         except OSError as error:

@@ -4,8 +4,7 @@ import errno
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from longpole.core.errors import CommandFailed, TaskError
@@ -28,7 +27,6 @@ class Setting(NamedTuple):
     folder: str
     environment: Environment
     streams: Streams
-    open_pipe: Callable[[], tuple[int, int]]
 
 
 def start(command: Command, name: str, setting: Setting) -> int:
@@ -64,22 +62,23 @@ def start(command: Command, name: str, setting: Setting) -> int:
 
 def start_helper(argv: Sequence[str], environment: Environment, streams: Streams) -> int:
     """Starts one of Longpole's own programs in a new session, which Ctrl-C at the terminal does not reach."""
-    return _spawn(argv, Setting(os.curdir, environment, streams, os.pipe), True)
+    return _spawn(argv, Setting(os.curdir, environment, streams), True)
 
 
-def _popen(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
-    import subprocess
+def _spawn(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
+    import subprocess  # A run with nothing to do is spared the import.
 
     stdin, stdout, stderr = setting.streams
     process = subprocess.Popen(
         argv,
+        executable=_find_program(argv[0], setting),
         cwd=setting.folder,
         env=setting.environment,
         stdin=stdin,
         stdout=stdout,
         stderr=stderr,
-        close_fds=sys.platform
-        != "linux",  # Elsewhere, another thread's new pipe is inheritable for a moment.
+        # Outside Linux, another thread's new pipe is inheritable for a moment.
+        close_fds=sys.platform != "linux",
         start_new_session=own_session,
         process_group=None if own_session else 0,
     )
@@ -87,56 +86,15 @@ def _popen(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
     return process.pid
 
 
-def _fork_exec(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
-    """What `_popen` does, by the call that lies under `Popen`.
-
-    That saves importing `subprocess`, and half of the runner's work for a command. `os.posix_spawn` is no
-    substitute: it cannot change folder, some builds of Python cannot start a session with it, and every other
-    thread waits while the program is loaded.
-    """
-    import _posixsubprocess
-
-    folder, environment, streams, open_pipe = setting
-    stdin, stdout, stderr = (-1 if stream is None else stream for stream in streams)
-    report, report_end = open_pipe()  # The child says here why it could not load the program.
-    try:
-        try:
-            pid = _posixsubprocess.fork_exec(
-                argv, _candidates(argv[0], environment.get(b"PATH")),
-                False, (),  # Inherited descriptors stay open, as under a shell.
-                folder, list(map(b"=".join, environment.items())),
-                stdin, -1, -1, stdout, -1, stderr, report, report_end,
-                True,  # Restores the signals that Python ignores.
-                own_session, -1 if own_session else 0,
-                None, None, None, -1,  # The same groups, user and umask.
-                None,  # type: ignore[arg-type]  # No Python code in the child.
-                True,  # Allows vfork.
-            )  # fmt: skip
-        finally:
-            os.close(report_end)
-        if not (complaint := os.read(report, 256)):
-            return pid
-        while more := os.read(report, 256):
-            complaint += more
-    finally:
-        os.close(report)
-    os.waitpid(pid, 0)
-    number = int(complaint.split(b":")[1], 16)
-    raise OSError(number, os.strerror(number))
-
-
-@lru_cache(maxsize=256)
-def _candidates(program: str, search_path: bytes | None) -> tuple[bytes, ...]:
-    """The child tries each in turn, so a program that an earlier task installed is never missed."""
-    name = os.fsencode(program)
-    if b"/" in name:
-        return (name,)
-    folders = (os.defpath.encode() if search_path is None else search_path).split(b":")
-    return tuple(os.path.join(folder, name) for folder in dict.fromkeys(folders))
-
-
-# The private call is used only where its arguments are known.
-_spawn: Final = _fork_exec if sys.platform == "linux" and sys.version_info < (3, 14) else _popen
+def _find_program(name: str, setting: Setting) -> str:
+    """As bash finds it. `subprocess` would go on to the next on PATH if the first could not be loaded."""
+    if "/" in name:
+        return name
+    for folder in os.fsdecode(setting.environment.get(b"PATH", os.defpath.encode())).split(":"):
+        path = os.path.join(setting.folder, os.path.expanduser(folder), name)
+        if os.access(path, os.X_OK) and os.path.isfile(path):
+            return path
+    return name
 
 
 def _explain(error: OSError, argv: Sequence[str], folder: str, environment: Environment) -> TaskError:

@@ -6,14 +6,14 @@ import sys
 from typing import Any, Final, Self, TextIO
 
 from longpole.core.events import Event, TaskCancelled, TaskFailed, TaskRetrying, TasksAdded, TaskSucceeded
+from longpole.executors.command.pipes import Lines
 from longpole.executors.protocol import Attempt
 from longpole.executors.python.context import CURRENT_ATTEMPT
 
-_LONGEST_LINE: Final = 2**20
 _ENDINGS: Final = (TaskSucceeded, TaskFailed, TaskRetrying, TaskCancelled, TasksAdded)
 
 
-class TaskPrints:
+class PythonOutput:
     """Enter it, make the view, and then call `begin`, so that the view writes to the real streams.
 
     It must listen ahead of the view, to pass on a last line that has no newline.
@@ -22,7 +22,7 @@ class TaskPrints:
     def __init__(self, *, keep_stdout_clean: bool) -> None:
         self._keep_stdout_clean = keep_stdout_clean
         self._streams = sys.stdout, sys.stderr
-        self._partial_lines: dict[str, tuple[Attempt, bytes]] = {}
+        self._lines: dict[str, Lines] = {}
 
     def __enter__(self) -> Self:
         if self._keep_stdout_clean:  # C code and child processes write to the descriptor itself.
@@ -40,26 +40,18 @@ class TaskPrints:
             self._clean.close()
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, _ENDINGS) and (left := self._partial_lines.pop(event.task, None)):
-            attempt, line = left
-            attempt.host.output(attempt, line + b"\n")
+        if isinstance(event, _ENDINGS) and (lines := self._lines.pop(event.task, None)):
+            lines.flush()
 
     def write(self, attempt: Attempt, data: bytes) -> None:
-        _, start = self._partial_lines.pop(attempt.name, (None, b""))
-        lines, newline, rest = (start + data).rpartition(b"\n")
-        if len(rest) > _LONGEST_LINE:
-            lines, newline, rest = lines + newline + rest, b"\n", b""
-        if rest:
-            self._partial_lines[attempt.name] = attempt, rest
-        if newline:
-            attempt.host.output(attempt, lines + newline)
+        self._lines.setdefault(attempt.name, Lines(attempt)).write(data)
 
 
 class _RoutedBytes(io.RawIOBase):
     name = "<task output>"
 
-    def __init__(self, prints: TaskPrints, real: TextIO) -> None:
-        self._prints = prints
+    def __init__(self, output: PythonOutput, real: TextIO) -> None:
+        self._output = output
         self._real = real
 
     def writable(self) -> bool:
@@ -70,7 +62,7 @@ class _RoutedBytes(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         if (attempt := CURRENT_ATTEMPT.get(None)) and not attempt.abandoned:
-            self._prints.write(attempt, bytes(data))
+            self._output.write(attempt, bytes(data))
         else:
             self._real.buffer.write(data)
             self._real.flush()
@@ -78,8 +70,8 @@ class _RoutedBytes(io.RawIOBase):
 
 
 class _Routed(io.TextIOWrapper):
-    def __init__(self, prints: TaskPrints, real: TextIO) -> None:
-        super().__init__(_RoutedBytes(prints, real), "utf-8", "backslashreplace", write_through=True)
+    def __init__(self, output: PythonOutput, real: TextIO) -> None:
+        super().__init__(_RoutedBytes(output, real), "utf-8", "backslashreplace", write_through=True)
 
     def write(self, text: str) -> int:
         """Skips the wrapper's own buffer, in which the text of two threads could mix."""

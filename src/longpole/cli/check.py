@@ -1,19 +1,63 @@
-"""The conflicts that a user could meet by running any one target of a pipeline file."""
+"""`list` and `check`."""
 
+import json
+from argparse import Namespace
 from collections.abc import Sequence
 
+from longpole.cli.arguments import open_project, program_to_study, request_of, warn
 from longpole.core.graph import Graph
 from longpole.core.topology import reachable
 from longpole.core.traits import Traits
-from longpole.model.conflicts import Conflict, find_conflicts
+from longpole.model.conflicts import Conflict, find_conflicts, refusal
 from longpole.model.program import Program, Request
 from longpole.planning.costs import family_of
 from longpole.project.project import Project
+from longpole.views.terminal.tables import table
+from longpole.views.terminal_text import counted
 
 
-def conflicts_of_any_target(project: Project, request: Request, whole: Program) -> list[Conflict]:
-    """`whole` has every task. Its own conflicts are too many, since `clean` and `build` never run together.
+def list_tasks(args: Namespace) -> int:
+    with open_project(args) as project:
+        default: Sequence[str] = ()
+        if project.is_python or project.recorded_workflow is not None:
+            program = program_to_study(project, request_of(args))
+            described = dict.fromkeys(program.graph, "") | project.descriptions(program)
+        else:
+            described = {name: task.description for name, task in project.pipeline.tasks.items()}
+            default = project.pipeline.default
+    if args.json:
+        tasks = [{"name": n, "description": text, "default": n in default} for n, text in described.items()]
+        print(json.dumps(tasks))
+    elif described:
+        summaries = {name: text.strip().partition("\n")[0] for name, text in described.items()}
+        summaries |= {name: f"{summaries[name]} (default)".strip() for name in default if name in summaries}
+        print(table(list(summaries.items())))
+    return 0
 
+
+def check(args: Namespace) -> int:
+    request = request_of(args)
+    with open_project(args) as project:
+        is_file = not project.is_python and project.recorded_workflow is None
+        if is_file and not (request.targets or request.everything):
+            program = project.program_to_study(request._replace(everything=True))
+            conflicts = _conflicts_of_any_target(project, request, program)
+            # The default may name what does not exist, or leave out what it reads.
+            for doubt in (project.program_to_study(request) if project.pipeline.default else program).doubts:
+                warn(doubt)
+        else:
+            program = program_to_study(project, request)
+            conflicts = find_conflicts(program)
+        if conflicts:
+            raise refusal(conflicts)
+    print(f"{project.shown_path}: {counted(len(program.graph), 'task')}, no problems")
+    return 0
+
+
+def _conflicts_of_any_target(project: Project, request: Request, whole: Program) -> list[Conflict]:
+    """The conflicts that running any one target would meet. `whole` has every task.
+
+    Its own conflicts are too many, since `clean` and `build` never run together.
     They are also too few, since a task that orders two others may not be selected with them.
     """
     if not any(job and job.files for job in whole.jobs):
