@@ -11,19 +11,7 @@ from pathlib import Path
 from longpole.core.retry import RetryPolicy
 from longpole.executors.command.executor import CommandExecutor
 from longpole.executors.protocol import Attempt
-from longpole.model.program import Command, Job
-
-
-class CommandJob(Job):
-    executor = "command"
-
-    def __init__(self, command, retries=0, files=None):
-        self._command = command
-        self.retry = RetryPolicy(retries)
-        self.files = files
-
-    def command(self, name, values):
-        return self._command
+from longpole.model.spec import Command, TaskSpec
 
 
 class Runner:
@@ -55,7 +43,9 @@ class Runner:
         return b"".join(self.chunks)
 
     def attempt(self, script, *, retries=0, files=None, **fields):
-        return Attempt(self, 0, "task", CommandJob(Command(script, **fields), retries, files))
+        return Attempt(
+            self, 0, "task", TaskSpec(Command(script, **fields), retry=RetryPolicy(retries), files=files)
+        )
 
     def run(self, script, **fields):
         return self.finish(self.attempt(script, **fields))

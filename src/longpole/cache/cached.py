@@ -22,6 +22,7 @@ from longpole.cache.ledger import Stamp, Unstamped, awaiting
 from longpole.cache.protocol import TooSlow
 from longpole.cache.subjects import Subjects
 from longpole.cache.values import NOTHING
+from longpole.core.ids import Role
 from longpole.files import paths
 from longpole.model.program import Command, Job
 from longpole.store.cache import Cache, Details, Entry
@@ -208,7 +209,11 @@ class CacheCheck:
 
     def _label(self, need: int) -> str:
         name = self._subjects.shown_name(need)
-        return "a group of its needs" if name.startswith("\0") else f"need '{name}'"
+        return (
+            "a group of its needs"
+            if self._subjects.program.graph.id_of(name).role is Role.GATE
+            else f"need '{name}'"
+        )
 
 
 def key_of(finding: Finding) -> bytes:

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 from longpole.cache.ahead import Ahead
 from longpole.cache.ledger import Ledger
-from longpole.frontends.pipeline.fan_out import BadFanOut, lines_of
-from longpole.frontends.pipeline.instance import Instance
-from longpole.model.program import Program
+from longpole.model.program import Program, items_in
 
 
 class Guess(NamedTuple):
@@ -25,31 +23,27 @@ class Guesses:
         self._lists: dict[str, Collection[str] | None] = {}
         self._assumed: dict[tuple[str, str], set[str]] = {}
         self._is_short: dict[tuple[str, str], bool] = {}
-        for job in program.jobs:
-            if isinstance(job, Instance):
-                for variable, item in job.row.items():
-                    self._assumed.setdefault((job.key, variable), set()).add(item)
+        for task, name in enumerate(program.graph.names):
+            for variable, item, _ in program.late_items(name):
+                self._assumed.setdefault((program.graph.id(task).family, variable), set()).add(item)
 
     def about(self, task: int) -> Guess:
         """For a task whose predecessors have been walked."""
-        job, guess = self._program.jobs[task], Guess()
-        if not (isinstance(job, Instance) and isinstance(job.task.foreach, dict)):
-            return guess
-        for variable, (kind, of) in job.task.foreach.items():
-            if kind == "glob" and (changes := self._ahead.changes(task)):
+        own, guess = self._program.graph.id(task), Guess()
+        for variable, item, source in self._program.late_items(own.name):
+            if source is None and (changes := self._ahead.changes(task)):
                 is_restored = all(change.writer is None for change in changes) and self._ledger.restored
                 doubt = None if is_restored else "it depends on what its glob matches by then"
                 guess = guess._replace(doubt=doubt, has_unknown_siblings=True)
-            elif kind == "from":
-                source = job.reference(of[0], "foreach", variable)
+            elif source is not None:
                 if (items := self._items(source)) is None:
                     guess = guess._replace(
                         doubt=f"it depends on what '{source}' lists", has_unknown_siblings=True
                     )
                     continue
-                if (axis := (job.key, variable)) not in self._is_short:
+                if (axis := (own.family, variable)) not in self._is_short:
                     self._is_short[axis] = not self._assumed[axis].issuperset(items)
-                if job.row[variable] not in items:
+                if item not in items:
                     return Guess(f"'{source}' does not list it", True, True)
                 if self._is_short[axis]:
                     guess = guess._replace(has_unknown_siblings=True)
@@ -68,8 +62,5 @@ class Guesses:
             self._lists[source] = None
             if ledger.pending.isdisjoint([task, *givers]):
                 text = "\n".join(self._values.get(graph.names[giver]) or "" for giver in givers)
-                try:
-                    self._lists[source] = set(lines_of(text))
-                except BadFanOut:
-                    pass  # The run will say so.
+                self._lists[source] = set(items_in(text))
         return self._lists[source]

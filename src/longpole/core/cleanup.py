@@ -21,7 +21,7 @@ def order_cleanups(graph: "Graph", cleanups: Sequence[int]) -> list[tuple[int, i
     edges: list[tuple[int, int]] = []
 
     def is_teardown(task: int) -> bool:
-        return graph.traits(task).undoes is not None or str(graph.names[task]).startswith("\0")
+        return graph.traits(task).undoes is not None or task in graph.cleanup_gates
 
     def followers(task: int) -> list[int]:
         later = [other for other in graph.dependents[task] if not is_teardown(other)]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import CycleError, GraphError, suggest
+from longpole.core.ids import Role, TaskId
 from longpole.core.linking import LARGEST_COST, Linker, Needs, as_names, checked_cost, listed_needs
 from longpole.core.topology import find_cycle, invert, longest_lead_ups, topological_order
 from longpole.core.traits import GATE, PLAIN, Kind, Rule, Traits
@@ -33,12 +34,15 @@ class Graph:
         *,
         traits: Mapping[str, Traits] | None = None,
         needs_are_values: bool = False,
+        ids: Mapping[str, TaskId] | None = None,
     ) -> None:
         if not isinstance(needs, Mapping):
             raise GraphError("Graph takes a map from each task to its needs; for objects use Graph.of")
         # If true, a task is pruned when any of its needs has no value, as a Python call is.
         self.needs_are_values = needs_are_values
         self.conditions: Conditions | None = None
+        self.ids = dict(ids or {})  # Where a name does not say it all.
+        self.cleanup_gates: set[int] = set()
         with PausedCollector():
             self.names = list(needs)
             tasks = list(range(len(self.names)))
@@ -104,17 +108,24 @@ class Graph:
     def named(self, names: Collection[str]) -> list[int]:
         """The tasks that a user named. A family's name stands for its instances, as `a@x` does for `a@x@y`."""
         families: dict[str, list[int]] = {name: [] for name in names if name not in self}
-        for task, name in enumerate(map(str, self.names)) if families else ():
-            while name := name.rpartition("@")[0]:
-                if name in families and self.traits(task).undoes is None:
-                    families[name].append(task)
+        for task in range(len(self.names)) if families else ():
+            if (own := self.id(task)).is_instance:
+                for prefix in families.keys() & own.prefixes():
+                    families[prefix].append(task)
         return [task for name in names for task in families.get(name) or [self.find(self._or_step(name))]]
 
     def _or_step(self, name: str) -> str:
         """A family that has yet to fan out stands for its instances."""
-        step = self.index.get(str(name).partition("@")[0])
+        step = self.index.get(self.id_of(name).family)
         is_step = name not in self.index and step is not None and self.traits(step).kind is Kind.STEP
-        return name.partition("@")[0] if is_step else name
+        return self.id_of(name).family if is_step else name
+
+    def id(self, task: int) -> TaskId:
+        return self.id_of(self.names[task])
+
+    def id_of(self, name: str) -> TaskId:
+        """Also for a name that is not in the graph, as in history."""
+        return self.ids.get(name) or TaskId.parse(name)
 
     def traits(self, task: int) -> Traits:
         rule = self.rules.get(task)
@@ -179,7 +190,9 @@ class Graph:
         return task
 
     def add_gate(self) -> int:
-        gate = self.add_task(f"\0gate {len(self.names)}")
+        gate = self.add_task(name := f"(gate {len(self.names)} before a clean-up)")
+        self.ids[name] = TaskId(name, name, role=Role.GATE)
+        self.cleanup_gates.add(gate)
         self.rules[gate] = Rule(GATE, [])
         self.hidden.add(gate)
         return gate
@@ -202,6 +215,7 @@ class Graph:
             twin.dependents = [list(later) for later in self.dependents]
             twin.rules = {task: rule._replace(needs=list(rule.needs)) for task, rule in self.rules.items()}
         twin.names, twin.index, twin.hidden = list(self.names), dict(self.index), set(self.hidden)
+        twin.ids, twin.cleanup_gates = dict(self.ids), set(self.cleanup_gates)
         twin.costs, twin.wait_counts = list(self.costs), list(self.wait_counts)
         twin.conditions = self.conditions and self.conditions.copy()
         return twin

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from longpole.core.errors import GraphError
 from longpole.core.graph import MOST_TASKS, Graph
+from longpole.core.ids import TaskId
 from longpole.core.linking import Linker, Needs, checked_cost, listed_needs
 from longpole.core.states import PENDING, SUCCEEDED
 from longpole.core.topology import find_cycle, invert, reachable, topological_order
@@ -21,6 +22,7 @@ class Addition(NamedTuple):
     revised: Collection[str] = ()
     # Pending tasks that gain every new task as a need.
     before: Collection[str] = ()
+    ids: Mapping[str, TaskId] = MappingProxyType({})
 
 
 class Grown(NamedTuple):
@@ -65,6 +67,7 @@ def grow(graph: Graph, addition: Addition, states: Sequence[int], adder: int | N
             rule.needs.extend((task, None) for task in order)
     for name, cost in costs.items():
         graph.costs[graph.index[name]] = cost
+    graph.ids.update(addition.ids)
     graph.hidden.update(task for task, rule in rules.items() if rule.traits.hidden)
     graph.__dict__.pop("order", None)
     declared = len(graph.names)

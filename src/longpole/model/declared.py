@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from longpole.core.errors import CycleError
 from longpole.core.graph import Graph
+from longpole.core.ids import Role, TaskId
 from longpole.core.topology import reachable
 from longpole.core.traits import GATE, PLAIN, Traits
-from longpole.model.program import Job
+from longpole.model.spec import TaskSpec
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
@@ -42,13 +43,21 @@ class Declarations:
         self.needs: dict[str, Sequence[str]] = {}
         self.costs: dict[str, float] = {}
         self.traits: dict[str, Traits] = {}
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, TaskSpec] = {}
+        self.ids: dict[str, TaskId] = {}
         self.reads: dict[str, list[Writers]] = {}
+
+    def add_cleanup(self, owner: TaskId, spec: TaskSpec) -> str:
+        """Declares the clean-up of a task that has one, and returns its name."""
+        own, undo = owner.cleanup(), spec.cleanup_spec(owner.name)
+        self.needs[own.name], self.traits[own.name] = (), undo.traits._replace(undoes=owner.name)
+        self.ids[own.name], self.jobs[own.name] = own, undo
+        return own.name
 
     def graph(self, *, needs_are_values: bool = False) -> Graph:
         def build(reads: _Reads) -> Graph:
             needs, traits = self._ordered(reads)
-            return Graph(needs, self.costs, traits=traits, needs_are_values=needs_are_values)
+            return Graph(needs, self.costs, traits=traits, needs_are_values=needs_are_values, ids=self.ids)
 
         try:
             return build(self.reads)
@@ -65,7 +74,9 @@ class Declarations:
         needs, traits = self._ordered(
             self._yielding() if self.reads and self._is_cyclic(self.reads) else self.reads
         )
-        return Addition(needs, self.costs, traits, {name for name in self.needs if name in graph.index})
+        return Addition(
+            needs, self.costs, traits, {name for name in self.needs if name in graph.index}, ids=self.ids
+        )
 
     def _yielding(self) -> _Reads:
         """A glob yields to the edges that were written down, so only globs that surely match can make a cycle."""
@@ -135,6 +146,7 @@ class Declarations:
             for group in groups:
                 if len(group.names) > 1 and id(group) not in gates:
                     gates[id(group)] = gate = f"(writers {len(gates)} for {reader})"
+                    self.ids[gate] = TaskId(gate, gate, role=Role.GATE)
                     needs[gate], traits[gate] = (), GATE._replace(after=group.names)
                 earlier += [gates[id(group)]] if len(group.names) > 1 else group.names
             if earlier:

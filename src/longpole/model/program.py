@@ -1,21 +1,19 @@
 """What every front door compiles to, and what the engine runs."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from longpole.core.graph import Graph
 from longpole.core.resources import Capacities
-from longpole.core.retry import NO_RETRY, RetryPolicy
+from longpole.model.spec import Command, Files, Placeholder, TaskSpec, Values
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
     from longpole.model.conflicts import Claims
 
-# The value of each task that has one, by name. A command's value is a `str`.
-Values = Mapping[str, Any]
-
-Call = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]
+Job = TaskSpec
+__all__ = ["Command", "Files", "Placeholder", "Values"]
 
 # Held by an interactive command. `Program.resources` has one of it if any task asks.
 TERMINAL: Final = "(terminal)"
@@ -30,76 +28,27 @@ class Request(NamedTuple):
     args: Sequence[str] = ()
 
 
-class Command(NamedTuple):
-    script: str
-    cwd: str = ""  # Relative to the program's root, or absolute.
-    # Laid over the inherited environment: params, `foreach` variables, `env` and values. None unsets.
-    env: Mapping[str, str | None] = MappingProxyType({})
-    args: Sequence[str] = ()  # "$@"
-    shell: str | None = None  # As the user typed it, such as "zsh" or "python3 -c". None is bash.
-    captured: bool = False  # Standard output is the value, and is not shown.
-    interactive: bool = False
+class Settings(NamedTuple):
+    """What a pipeline file says at its top level about all its tasks."""
+
+    ignore: Sequence[str] = ()  # Patterns, from the root, of paths that no result depends on.
+    ignore_env: Sequence[str] = ()
+    secrets: Sequence[str] = ()  # As listed, so "!NAME" unmarks a name.
+    remote: str | None = None
 
 
-class Files(NamedTuple):
-    """Patterns relative to the program's root, with variables filled in. `spec.paths` reads them."""
+class LateItem(NamedTuple):
+    """An item of an instance that is known only once another task has run, or a glob has been matched."""
 
-    inputs: Sequence[str] | None = None  # None if they were not declared, which differs from empty.
-    outputs: Sequence[str] = ()
-    writes: Sequence[str] = ()
-    isolated: bool = False
-
-    @property
-    def edits(self) -> Sequence[str]:
-        """What the task writes in the project itself. An isolated one writes only to its copy."""
-        return () if self.isolated else self.writes
-
-    def tidied(self, root: str) -> "Files":
-        """With one spelling for each path."""
-        from longpole.files.paths import from_root
-
-        def tidy(patterns: Sequence[str]) -> list[str]:
-            return [
-                f"!{from_root(root, text[1:])}" if text[:1] == "!" else from_root(root, text)
-                for text in patterns
-            ]
-
-        return Files(self.inputs and tidy(self.inputs), tidy(self.outputs), tidy(self.writes), self.isolated)
+    variable: str
+    value: str
+    source: str | None  # The task whose value lists it. None for a glob.
 
 
-class Placeholder(NamedTuple):
-    """Stands in a template for the value of its `position`th need."""
-
-    position: int
-
-
-class Job:
-    """What a task does. Many tasks may share one job, so its methods are given the task's name."""
-
-    executor = "thread"  # Or "async" or "process", for a call; or "command".
-    retry: RetryPolicy = NO_RETRY
-    timeout: float | None = None
-    files: Files | None = None
-    cacheable = False  # It declares `inputs` or says `cache=True`, and has no clean-up.
-    interactive = False
-
-    def call(self, name: str, values: Values) -> Call:
-        """The function and its arguments, values filled in. A `Kind.STEP` task has one too."""
-        raise NotImplementedError
-
-    def template(
-        self, name: str
-    ) -> tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], Sequence[str]]:
-        """The call with a placeholder for each value, and the tasks whose values those are, in order."""
-        return (*self.call(name, {}), ())
-
-    def command(self, name: str, values: Values) -> Command:
-        """The command, values filled in. A value that is not in `values` leaves its variable unset."""
-        raise NotImplementedError
-
-    def version(self) -> str:
-        """Text that changes when the task is edited, so that its old durations can be dropped. It is cheap."""
-        return ""
+def items_in(value: str) -> list[str]:
+    """The items that a task's value lists."""
+    lines = value.removeprefix("\ufeff").split("\n")
+    return [line.removesuffix("\r") for line in lines if line and not line.isspace()]
 
 
 class Growth:
@@ -109,7 +58,7 @@ class Growth:
         self, addition: "Addition", jobs: Mapping[str, Job], rows: Sequence[Mapping[str, str]] | None = None
     ) -> None:
         self.addition = addition
-        self.jobs = jobs  # For added and revised tasks, groups aside.
+        self.specs = self.jobs = jobs  # For added and revised tasks, groups aside.
         # The `foreach` variables, if this is a fan-out. Unless there are none, the family is then hidden.
         self.rows = rows
 
@@ -127,11 +76,17 @@ class Program:
         targets: Sequence[str] = (),
     ) -> None:
         self.graph = graph  # The engine replaces it as it grows.
-        self.jobs = jobs  # By task index. Groups have none.
+        self.specs = self.jobs = jobs  # By task index. Groups have none.
         self.root = root  # The absolute folder that commands run in and paths start from.
         self.resources = resources or {}
         self.targets = targets  # The tasks that were asked for.
         self.dropped: set[str] = set()  # Tasks whose values the engine has let go of.
+
+    settings = Settings()
+
+    # The files that it was read from, and the patterns of each `glob` that one of its families fans out over.
+    sources: Sequence[str] = ()
+    globs: Sequence[Sequence[str]] = ()
 
     # Tasks whose values outlive their last dependent. None keeps every value.
     kept: Collection[str] | None = None
@@ -162,6 +117,10 @@ class Program:
         Calls never overlap.
         """
         return None
+
+    def late_items(self, name: str) -> Sequence[LateItem]:
+        """In a program to study, the items of an instance that are as they were last time."""
+        return ()
 
     def may_conflict(self) -> bool:
         """False if it is plain, with no search, that no two tasks touch the same files."""

@@ -9,19 +9,9 @@ from longpole.executors.cluster import messages
 from longpole.executors.cluster.messages import Order, Ticket
 from longpole.executors.protocol import Attempt, Grants, Host
 from longpole.executors.python.context import CURRENT_ATTEMPT
-from longpole.model.program import Call, Command, Job, Values
+from longpole.model.spec import Call, Command, TaskSpec
 
 _LONGEST_HELD_TEXT: Final = 64 << 10
-
-
-class _ShippedJob(Job):
-    work: Any = None
-
-    def call(self, name: str, values: Values) -> Call:
-        return cast(Call, self.work)
-
-    def command(self, name: str, values: Values) -> Command:
-        return cast(Command, self.work)
 
 
 class _Host:
@@ -48,14 +38,18 @@ class WorkerAttempt(Attempt):
         self, order: Order, ticket: Ticket, root: str, send_output: Callable[[int, Any, int], None]
     ) -> None:
         self._host = _Host(root, ticket.grants, send_output)
-        self._job = _ShippedJob()
-        self._job.retry = RetryPolicy(order.retries)
-        super().__init__(cast(Host, self._host), ticket.serial, order.name, self._job)
+        super().__init__(
+            cast(Host, self._host),
+            ticket.serial,
+            order.name,
+            TaskSpec(Call(str), retry=RetryPolicy(order.retries)),
+        )
         self.number, self.root, self.env = order.number, order.root, order.env
         self._unsent = {False: "", True: ""}
 
-    def load(self, work: object, needs: dict[str, Any]) -> None:
-        self._job.work, self._host.values = work, needs
+    def load(self, work: Any, needs: dict[str, Any]) -> None:
+        self.job = TaskSpec(work if isinstance(work, Command) else Call(*work or [str]), retry=self.job.retry)
+        self._host.values = needs
 
     def print(self, is_error: bool, text: str) -> None:
         self._unsent[is_error] += text

@@ -19,7 +19,7 @@ from longpole.frontends.pipeline.selection import Selection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
 from longpole.frontends.pipeline.variables import LATER_ITEM, BadVariable
 from longpole.frontends.pipeline.warnings import doubts
-from longpole.model.program import TERMINAL, Growth, Program, Request, Values
+from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request, Values
 
 
 class PipelineProgram(Program):
@@ -76,6 +76,13 @@ class PipelineProgram(Program):
         )
         self.can_grow = bool(self._declarer.steps)
         self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
+        self.sources = [pipeline.path]
+        self.globs = [
+            glob
+            for name, family in catalog.families.items()
+            if name in keys
+            for glob in family.globs.values()
+        ]
         self._capture(selected)
         self._give_args(args, chosen)
 
@@ -97,6 +104,14 @@ class PipelineProgram(Program):
             addition = declared.addition(self.graph, name)
             rows = [member.row for member in self._catalog.members[name]] if family else None
             return self.without_conflicts(Growth(addition, declared.jobs, rows))
+
+    def late_items(self, name: str) -> Sequence[LateItem]:
+        instance = self._catalog.instances.get(name)
+        if instance is None or (family := self._catalog.families.get(instance.key)) is None:
+            return ()
+        return [
+            LateItem(var, instance.row[var], family.lists.get(var)) for var in (*family.globs, *family.lists)
+        ]
 
     def may_conflict(self) -> bool:
         return not self._catalog.producers.are_disjoint()

@@ -9,23 +9,20 @@ from collections.abc import Iterable, Sequence
 from typing import Final
 
 from longpole.core.errors import GraphError
+from longpole.core.ids import Role, TaskId
 from longpole.core.traits import FAILED_BRANCH, GATE, PLAIN, Kind, Traits
 from longpole.frontends.pipeline.catalog import Catalog, Family, Pending, Target
-from longpole.frontends.pipeline.instance import Cleanup, Instance
+from longpole.frontends.pipeline.instance import Instance
 from longpole.frontends.pipeline.links import Links, Port, name_of
 from longpole.frontends.pipeline.pending_selections import Prospects
 from longpole.frontends.pipeline.selection import Selection
 from longpole.model.declared import Declarations, Writers
-from longpole.model.program import TERMINAL, Call, Job, Values
+from longpole.model.program import TERMINAL
+from longpole.model.spec import Call, TaskSpec
 
 _TRAIT_KEYS: Final = frozenset({"branches", "join", "always", "allow_failure", "resources", "interactive"})
 
-
-class Step(Job):
-    """It has nothing to do but end, which is when the program grows."""
-
-    def call(self, name: str, values: Values) -> Call:
-        return str, (), {}
+_STEP: Final = TaskSpec(Call(str))  # It has nothing to do but end, which is when the program grows.
 
 
 class Declarer:
@@ -34,7 +31,6 @@ class Declarer:
         self.unbound: set[str] = set()  # The steps that are to be declared again.
         self._catalog = catalog
         self._selection = selection
-        self._step = Step()
         self._shared_traits: dict[str, Traits] = {}
         self._awaited: dict[str, set[str]] = {}  # By task, the families that it has waited for.
         self.prospects = Prospects(catalog, selection)
@@ -76,6 +72,9 @@ class Declarer:
     def _declare_task(self, instance: Instance, links: Links) -> None:
         declared, name, task = self._declared, instance.name, instance.task
         traits = self._shared_traits.get(instance.key) or self._traits_of(instance)
+        spec = instance.spec(traits)
+        if instance.row or "@" in name:
+            declared.ids[name] = instance.id
         pending: list[Family] = []
         declared.needs[name] = [self._port(port, pending) for port in links.needs] if links.needs else ()
         family = self._catalog.families.get(instance.key)
@@ -88,9 +87,8 @@ class Declarer:
                 name, instance.key, self.prospects.keys_before(instance, links, _phase_of(instance, links))
             )
         if task.cleanup is not None and not instance.is_prototype and name not in self._selection.earlier:
-            self._cleanups[name] = cleanup = f"{name}:cleanup"
-            self._declare_extra(cleanup, (), Traits(undoes=name))
-            declared.jobs[cleanup] = Cleanup(instance)
+            self._refuse_taken(instance.id.cleanup().name)
+            self._cleanups[name] = declared.add_cleanup(instance.id, spec)
         if family and instance.is_prototype:
             traits = self._as_family(traits, family, links)
         if (pending and self._must_wait(name, pending)) or instance.faults or links.faults:
@@ -102,9 +100,9 @@ class Declarer:
             ]
             traits = traits._replace(when=[*traits.when, *unmet])
         if traits.kind is Kind.STEP:
-            self.steps[name], declared.jobs[name] = instance, self._step
+            self.steps[name], declared.jobs[name] = instance, _STEP
         elif traits.kind is Kind.WORK:
-            declared.jobs[name] = instance
+            declared.jobs[name] = spec
         if task.cost is not None and traits.kind is not Kind.GROUP:
             declared.costs[name] = task.cost
         if traits is not PLAIN:
@@ -220,15 +218,20 @@ class Declarer:
             self._declare_extra(family.gate, needs or [family.name], GATE._replace(after=[family.name]))
         else:
             self._declared.needs[family.gate], self._declared.traits[family.gate] = needs, GATE
+        self._declared.ids[family.gate] = TaskId(family.gate, family.name, role=Role.INSTANCES)
 
     def _declare_phases(self) -> None:
         for phase, earlier in self._catalog.scope.pipeline.phases.items():
             after = [*map(_phase_gate, earlier), *self._in_phase.get(phase, ())]
             self._declare_extra(_phase_gate(phase), (), GATE._replace(after=after))
 
-    def _declare_extra(self, name: str, needs: Sequence[str], traits: Traits) -> None:
+    def _refuse_taken(self, name: str) -> None:
         if name in self._catalog.instances or name in self._catalog.families:
             raise GraphError(f"the name '{name}' is taken by a task that Longpole adds; choose another", name)
+
+    def _declare_extra(self, name: str, needs: Sequence[str], traits: Traits) -> None:
+        self._refuse_taken(name)
+        self._declared.ids[name] = TaskId(name, name, role=Role.GATE)
         self._declared.needs[name], self._declared.traits[name] = needs, traits
 
     def _hold(self, name: str, key: str, earlier_keys: Iterable[str]) -> bool:

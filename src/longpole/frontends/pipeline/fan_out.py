@@ -8,6 +8,7 @@ from math import prod
 from typing import Final
 
 from longpole.frontends.pipeline.declarations import Axis
+from longpole.model.program import items_in
 
 Row = Mapping[str, str]
 ForEach = dict[str, Axis] | list[dict[str, str]]
@@ -68,8 +69,7 @@ def lines_of(value: str) -> list[str]:
     """The items in a task's value."""
     if "\0" in value:
         raise BadFanOut("was given a list with a NUL byte in it; print one item a line")
-    lines = value.removeprefix("\ufeff").split("\n")
-    return [line.removesuffix("\r") for line in lines if line and not line.isspace()]
+    return items_in(value)
 
 
 def _listed_rows(family: str, listed: Sequence[Row]) -> dict[str, Row]:

@@ -6,7 +6,9 @@ from functools import cached_property
 from typing import Final
 
 from longpole.core.errors import TaskError, suggest
-from longpole.core.retry import RetryPolicy
+from longpole.core.ids import TaskId
+from longpole.core.retry import NO_RETRY, RetryPolicy
+from longpole.core.traits import Traits
 from longpole.files import paths
 from longpole.frontends.pipeline.declarations import KeyPath, Pipeline, Task
 from longpole.frontends.pipeline.fan_out import Row, quoted_item
@@ -19,7 +21,7 @@ from longpole.frontends.pipeline.variables import (
     from_home,
     mentioned,
 )
-from longpole.model.program import Command, Files, Job, Values
+from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
 Fault = tuple[KeyPath, str]
 
@@ -50,10 +52,10 @@ class Scope:
         return task is not None and isinstance(task.foreach, dict) and len(task.foreach) > 1
 
 
-class Instance(Job):
+class Instance(Binder):
     """`key` is the name that it is declared under. Its `faults` count only if it is selected."""
 
-    executor = "command"
+    files: Files | None = None
     faults: Sequence[Fault] = ()
 
     def __init__(self, name: str, key: str, task: Task, row: Row, scope: Scope) -> None:
@@ -62,13 +64,7 @@ class Instance(Job):
         self.task = task
         self.row = row
         self._scope = scope
-        if task.retries:
-            on = None if task.retry_on is None else tuple(task.retry_on)
-            self.retry = RetryPolicy(task.retries, task.retry_delay, on)
-        self.timeout = task.timeout
-        self.interactive = task.interactive
         if not _FILE_KEYS.isdisjoint(task.__dict__):
-            self.cacheable = task.inputs is not None and task.cleanup is None
             inputs = task.inputs and self.patterns("inputs", task.inputs)
             outputs = task.outputs and self.patterns("outputs", task.outputs)
             self.files = Files(
@@ -79,6 +75,28 @@ class Instance(Job):
     def is_prototype(self) -> bool:
         """Whether it stands for a family whose items are not known."""
         return self.name == self.key and self.task.foreach is not None
+
+    @property
+    def id(self) -> TaskId:
+        return TaskId(self.name, self.key, tuple(self.name[len(self.key) :].split("@")[1:]))
+
+    def spec(self, traits: Traits) -> TaskSpec:
+        task, retry = self.task, NO_RETRY
+        if task.retries:
+            retry = RetryPolicy(
+                task.retries, task.retry_delay, None if task.retry_on is None else tuple(task.retry_on)
+            )
+        return TaskSpec(
+            Command(
+                task.run or "", shell=task.shell or self._scope.pipeline.shell, interactive=task.interactive
+            ),
+            self,
+            files=self.files,
+            traits=traits,
+            retry=retry,
+            timeout=task.timeout,
+            cleanup=task.cleanup,
+        )
 
     def command(self, name: str, values: Values) -> Command:
         task, scope = self.task, self._scope
@@ -97,10 +115,10 @@ class Instance(Job):
             task.shell or scope.pipeline.shell,
             name in scope.captured or self.key in scope.captured or bool(task.branches),
             task.interactive,
+            scope.variables
+            if env is scope.variables
+            else scope.variables.keys() - {*task.env, *self.row, *(task.params or ())},
         )
-
-    def version(self) -> str:
-        return self.task.run or ""
 
     def reference(self, text: str, *place: str) -> str:
         """The name of another task. It is empty if it cannot be worked out."""
@@ -205,20 +223,6 @@ class Instance(Job):
                 given |= {name: _outputs_of(scope, source, values, folder()) for name, source in made.items()}
                 env |= given | self._own_env(given)
         return env, folder()
-
-
-class Cleanup(Job):
-    executor = "command"
-
-    def __init__(self, owner: Instance) -> None:
-        self._owner = owner
-
-    def command(self, name: str, values: Values) -> Command:
-        owners = self._owner.command(self._owner.name, values)
-        return Command(self.version(), owners.cwd, owners.env, (), owners.shell)
-
-    def version(self) -> str:
-        return self._owner.task.cleanup or ""
 
 
 def _as_pattern(value: str) -> str:

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any, Final
 
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import GraphError, suggest
+from longpole.core.ids import TaskId
 from longpole.core.traits import PLAIN, Kind
 from longpole.frontends.python.arguments import ATOMS, lift, refuse_lazy_nodes
-from longpole.frontends.python.functions import code_of
-from longpole.frontends.python.jobs import Naming, NodeJob, ResolveJob
+from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
 from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Node
-from longpole.frontends.python.tasks import Task, shell
+from longpole.frontends.python.tasks import Task
 from longpole.model.declared import Declarations
-from longpole.model.program import TERMINAL, Growth, Job, Program, Values
+from longpole.model.functions import code_of
+from longpole.model.program import TERMINAL, Growth, Program
+from longpole.model.spec import Call, Command, TaskSpec, Values
 
 if TYPE_CHECKING:
     from longpole.model.implied import FileEdges
@@ -31,7 +33,7 @@ class NodeProgram(Program):
         self, wanted: Sequence[Node[Any]], root: str, *, only: Sequence[str] = (), keep_values: bool = True
     ) -> None:
         self.naming = naming = Naming()
-        self._jobs_of_tasks: dict[Task[..., Any], Job] = {}
+        self._jobs_of_tasks: dict[Task[..., Any], TaskSpec] = {}
         self._scopes: dict[str, str] = {}
         self._file_edges: FileEdges | None = None
         self.root = root
@@ -89,7 +91,9 @@ class NodeProgram(Program):
         )
         first_half = self.jobs[task]
         assert first_half
-        declared.jobs[name] = ResolveJob(result, returned, naming, first_half)
+        declared.jobs[name] = TaskSpec(
+            Call(naming.nodes[name]._task.fn), ResultBinder(result, returned, naming, first_half)
+        )
         return self.without_conflicts(Growth(declared.addition(self.graph, name), declared.jobs))
 
     def explain(self, error: Exception) -> Exception:
@@ -179,17 +183,31 @@ class NodeProgram(Program):
         for node in nodes:
             name, task = names[node], node._task
             needs[name] = [*map(name_of, node._inputs)]
-            jobs[name] = jobs_of_tasks.get(task) or self._job(task)
+            jobs[name] = jobs_of_tasks.get(task) or self._spec(node)
             if not task.settings.is_plain:
                 self._declare_options(node, name, declared)
-        if any(job.executor == "command" for job in set(jobs.values())):
+        if any(job.is_command for job in set(jobs.values())):
             self.naming.captured.update(names[need] for node in nodes for need in node._inputs)
         if any(job.files for job in set(jobs.values())):
             self._declare_implied(declared)
         return declared
 
-    def _job(self, task: Task[..., Any]) -> Job:
-        self._jobs_of_tasks[task] = job = NodeJob(task, self.naming, self.root)
+    def _spec(self, node: Node[Any]) -> TaskSpec:
+        task = node._task
+        settings, cleanup = task.settings, task.settings.cleanup
+        action: Command | Call = Call(task.fn, executor=settings.executor)
+        if settings.executor == "command":
+            action = Command(node._args[0], shell=node._args[2], interactive=settings.interactive)
+        self._jobs_of_tasks[task] = job = TaskSpec(
+            action,
+            NodeBinder(task, self.naming),
+            files=settings.files and settings.files.tidied(self.root),
+            traits=settings.traits,
+            retry=settings.retry,
+            timeout=settings.timeout,
+            cache=settings.cache,
+            cleanup=cleanup if cleanup is None or isinstance(cleanup, str) else _cleanup_call(cleanup),
+        )
         if code := code_of(task.fn):
             self._pin_nodes_in_scope(task, code.co_names)
         return job
@@ -212,25 +230,13 @@ class NodeProgram(Program):
         if traits.branches:
             self.naming.captured.add(name)
         if settings.cleanup is not None:
-            undo = self._cleanup_node(node, settings.cleanup)
-            cleanup = f"{name}:cleanup"
-            self.naming.names[undo], self.naming.nodes[cleanup] = cleanup, undo
-            declared.needs[cleanup] = []
-            declared.traits[cleanup] = undo._task.settings.traits._replace(undoes=name)
-            declared.jobs[cleanup] = self._job(undo._task)
+            declared.add_cleanup(TaskId.parse(name), declared.jobs[name])
+            if declared.jobs[name].is_command:  # Its clean-up has the same variables.
+                self._pinned.update(node._inputs)
 
     def _port(self, edge: Node[Any] | Branch) -> str:
         names = self.naming.names
         return f"{names[edge.node]}.{edge.name}" if isinstance(edge, Branch) else names[edge]
-
-    def _cleanup_node(self, node: Node[Any], cleanup: Any) -> Node[Any]:
-        if not isinstance(cleanup, str):
-            return (cleanup if isinstance(cleanup, Task) else Task(cleanup, {}))()
-        if node._task.settings.executor != "command":
-            return shell(cleanup)
-        said = node._task._options
-        env = {key: value for key, value in (said.get("env") or {}).items() if type(value) is not Node}
-        return shell(cleanup, cwd=said.get("cwd") or "", env=env)
 
     def _declare_implied(self, declared: Declarations) -> None:
         from longpole.model.implied import FileEdges
@@ -260,3 +266,12 @@ class NodeProgram(Program):
                     f"returned a node that needs '{name}', whose value was dropped after its last use; "
                     "pass that node to this task as an argument, or name it in run(…)"
                 )
+
+
+def _cleanup_call(cleanup: Any) -> TaskSpec:
+    task = cleanup if isinstance(cleanup, Task) else Task(cleanup, {})
+    task()  # Refuses a function that takes arguments.
+    said = task.settings
+    return TaskSpec(
+        Call(task.fn, executor=said.executor), traits=said.traits, retry=said.retry, timeout=said.timeout
+    )

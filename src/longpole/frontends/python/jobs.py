@@ -1,19 +1,16 @@
-"""The jobs of Python nodes, and of `run_graph`."""
+"""How arguments reach the function of a node, and of `run_graph`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache, partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any, Final
 
 from longpole.core.errors import TaskError
-from longpole.core.retry import RetryPolicy
 from longpole.frontends.python.arguments import Shape, fill
-from longpole.frontends.python.functions import version_of
 from longpole.frontends.python.nodes import Node
 from longpole.frontends.python.tasks import MERGE_TRAITS, Task
-from longpole.model.program import Call, Command, Job, Placeholder, Values
+from longpole.model.spec import Binder, Command, Invocation, Placeholder, TaskSpec, Template, Values
 
-Template = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], Sequence[str]]
 _NO_KEYWORDS: Final[dict[str, Any]] = {}
 _placeholder: Final = lru_cache(maxsize=256)(Placeholder)
 
@@ -27,22 +24,17 @@ class Naming:
         self.captured: set[str] = set()  # Commands whose output something uses.
 
 
-class NodeJob(Job):
+class NodeBinder(Binder):
     """Serves every node of one `Task`. An argument with no value, which only `always` lets by, is None."""
 
-    def __init__(self, task: Task[..., Any], naming: Naming, root: str) -> None:
+    def __init__(self, task: Task[..., Any], naming: Naming) -> None:
         settings = task.settings
         self._function = task.fn
         self._naming = naming
         self._is_merge = settings.traits is MERGE_TRAITS
-        self.executor = settings.executor
-        self.retry = settings.retry
-        self.timeout = settings.timeout
-        self.files = settings.files and settings.files.tidied(root)
-        self.cacheable = settings.cacheable
-        self.interactive = settings.interactive
+        self._interactive = settings.interactive
 
-    def call(self, name: str, values: Values) -> Call:
+    def call(self, name: str, values: Values) -> Invocation:
         node = self._naming.nodes[name]
         if not node._inputs:
             return self._function, node._args, node._kwargs
@@ -72,26 +64,21 @@ class NodeJob(Job):
     def command(self, name: str, values: Values) -> Command:
         make, args, _ = self.call(name, values)
         command: Command = make(*args)
-        return command._replace(captured=name in self._naming.captured, interactive=self.interactive)
-
-    def version(self) -> str:
-        return self._version
-
-    @cached_property
-    def _version(self) -> str:
-        return version_of(self._function)
+        return command._replace(captured=name in self._naming.captured, interactive=self._interactive)
 
 
-class ResolveJob(Job):
+class ResultBinder(Binder):
     """The second half of a task that returned nodes: its result again, with their values in place."""
 
-    def __init__(self, result: Any, inputs: Sequence[Node[Any]], naming: Naming, first_half: Job) -> None:
+    def __init__(
+        self, result: Any, inputs: Sequence[Node[Any]], naming: Naming, first_half: TaskSpec
+    ) -> None:
         self._result = result
         self._naming = naming
         self._needs = [naming.names[need] for need in inputs]
         self._first_half = first_half
 
-    def call(self, name: str, values: Values) -> Call:
+    def call(self, name: str, values: Values) -> Invocation:
         for need in self._needs:
             if need not in values:
                 raise TaskError(f"returned '{need}', which has no value")
@@ -101,25 +88,15 @@ class ResolveJob(Job):
     def template(self, name: str) -> Template:
         return self._first_half.template(name)
 
-    def version(self) -> str:
-        return self._first_half.version()
 
-
-class WorkJob(Job):
+class NameBinder(Binder):
     """Calls one function with the name of each task."""
 
-    def __init__(
-        self, work: Callable[[Any], Any], executor: str, retry: RetryPolicy, timeout: float | None
-    ) -> None:
+    def __init__(self, work: Callable[[Any], Any]) -> None:
         self._work = work
-        self._version = version_of(work)
-        self.files = None
-        self.executor = executor
-        self.retry = retry
-        self.timeout = timeout
 
-    def call(self, name: str, values: Values) -> Call:
+    def call(self, name: str, values: Values) -> Invocation:
         return self._work, (name,), _NO_KEYWORDS
 
-    def version(self) -> str:
-        return self._version
+    def template(self, name: str) -> Template:
+        return self._work, (name,), _NO_KEYWORDS, ()

@@ -64,7 +64,7 @@ class Settings(NamedTuple):
     retry: RetryPolicy = NO_RETRY
     timeout: float | None = None
     files: Files | None = None
-    cacheable: bool = False
+    cache: bool | None = None
     interactive: bool = False
     is_plain: bool = True  # Its arguments say all that the graph needs to know.
 
@@ -222,7 +222,7 @@ def settle(task: str, converted: Mapping[str, Any], natural_executor: str) -> Se
         RetryPolicy(get("retries", 0), get("retry_delay", NO_RETRY.delay), get("retry_on")),
         get("timeout"),
         files,
-        get("cache", "inputs" in options) and "cleanup" not in options,
+        get("cache"),
         get("interactive", False),
         not (resources or files) and _NOT_PLAIN.isdisjoint(options),
     )

@@ -7,9 +7,9 @@ from typing import Any, Final, Generic, ParamSpec, Protocol, Self, TypeVar, Unpa
 
 from longpole.core.traits import FAILED_BRANCH, Kind, Traits
 from longpole.frontends.python.arguments import ATOMS, lift
-from longpole.frontends.python.functions import is_async
 from longpole.frontends.python.nodes import Branch, Node
 from longpole.frontends.python.options import Options, Settings, ShellOptions, convert, settle
+from longpole.model.functions import is_async
 from longpole.model.program import Command
 
 P = ParamSpec("P")
