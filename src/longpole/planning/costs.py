@@ -61,14 +61,14 @@ class Estimator:
 
     def guess(self, name: str) -> float:
         by_family, overall = self._medians()
-        return by_family.get(family_of(name), overall)
+        return by_family.get(self._graph.id_of(name).family, overall)
 
     def _work_behind(self, step: int) -> float:
         """A family that has yet to fan out weighs as much as an instance, so that what leads to it goes early."""
         graph = self._graph
         if graph.needs_are_values or step in graph.hidden:
             return 0.0
-        return self._medians()[0].get(family_of(graph.names[step]), 0.0)
+        return self._medians()[0].get(graph.id(step).family, 0.0)
 
     def _medians(self) -> tuple[dict[str, float], float]:
         """Of each family, and of all tasks."""
@@ -80,7 +80,7 @@ class Estimator:
             known.update((name, timing.median) for name, timing in self._history.items())
             families: dict[str, list[float]] = {}
             for member, seconds in known.items():
-                families.setdefault(family_of(member), []).append(seconds)
+                families.setdefault(graph.id_of(member).family, []).append(seconds)
             overall = median(list(known.values())) if known else DEFAULT_SECONDS
             self._fallbacks = {family: median(members) for family, members in families.items()}, overall
         return self._fallbacks

@@ -10,7 +10,6 @@ from typing import Final
 
 from longpole.core.order import TICKS_PER_SECOND
 from longpole.planning.budget import STEPS_PER_SECOND, simulation_steps
-from longpole.planning.costs import family_of
 from longpole.planning.figures import Saving
 from longpole.planning.simulation import Scenario
 
@@ -40,8 +39,8 @@ def _candidates(scenario: Scenario, path: Sequence[int], makespan: int) -> list[
     working = [task for task, own in enumerate(ticks) if own and task not in graph.hidden]
     families: dict[str, list[int]] = {}
     for task in working:
-        if "@" in str(graph.names[task]) and graph.traits(task).undoes is None:
-            families.setdefault(family_of(graph.names[task]), []).append(task)
+        if (own := graph.id(task)).is_instance:
+            families.setdefault(own.family, []).append(task)
 
     def work(candidate: tuple[str, list[int]]) -> int:
         return sum(map(ticks.__getitem__, candidate[1]))

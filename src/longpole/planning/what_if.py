@@ -6,7 +6,7 @@ from longpole.core.errors import GraphError, UsageError, suggest
 from longpole.core.graph import Graph
 from longpole.core.linking import checked_cost
 from longpole.core.traits import Kind
-from longpole.planning.costs import Estimates, family_of, ticks_or_defaults, to_ticks
+from longpole.planning.costs import Estimates, ticks_or_defaults, to_ticks
 
 
 def with_costs(graph: Graph, estimates: Estimates, costs: Mapping[str, float]) -> Estimates:
@@ -14,7 +14,7 @@ def with_costs(graph: Graph, estimates: Estimates, costs: Mapping[str, float]) -
     if not costs:
         return estimates
     changes: dict[int, int] = {}
-    for name in sorted(costs, key=lambda name: str(name).count("@")):
+    for name in sorted(costs, key=lambda name: len(graph.id_of(name).items)):
         changes.update(dict.fromkeys(_tasks_named(graph, name), to_ticks(checked_cost(costs[name], name))))
     ticks = list(ticks_or_defaults(graph, estimates))
     for task, changed in changes.items():
@@ -27,7 +27,7 @@ def _tasks_named(graph: Graph, name: str) -> list[int]:
     try:
         tasks = graph.named([name])
     except GraphError:
-        known = dict.fromkeys([*map(family_of, graph), *graph])
+        known = dict.fromkeys([*(graph.id_of(task).family for task in graph), *graph])
         raise UsageError(f"what-if: unknown task '{name}'{suggest(name, known)}") from None
     if work := [task for task in tasks if graph.traits(task).kind is Kind.WORK]:
         return work

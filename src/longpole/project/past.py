@@ -4,6 +4,7 @@ import os
 from typing import Final
 
 from longpole.core.errors import UsageError, suggest
+from longpole.core.ids import TaskId
 from longpole.project.project import Project
 
 _TAIL_BYTES: Final = 64 * 2**10
@@ -17,7 +18,7 @@ def log_files(project: Project, task: str) -> dict[str, str]:
     record = store.last_run()
     known = dict.fromkeys(entry.name for entry in (record.tasks if record else ()) if not entry.hidden)
     known.update(dict.fromkeys(row.name for row in store.history_rows()))
-    members = [name for name in known if name.startswith(f"{task}@")]
+    members = [name for name in known if task in TaskId.parse(name).prefixes()]
     if not members and task not in known:
         if not project.is_python:
             known.update(dict.fromkeys(project.pipeline.tasks))

@@ -33,20 +33,20 @@ def make_plan(
 ) -> Plan:
     """`settings` go to the plan as they are. `kind` is its class."""
     choices.check()
-    graph, jobs = program.graph, set(program.jobs)
+    graph, specs = program.graph, set(program.specs)
     history = timings(program, store)
     estimates = Estimator(graph, history).estimates()
     hits: set[int] = set()
-    if store and (choices.resume or any(job and job.cacheable for job in jobs)):
+    if store and (choices.resume or any(spec and spec.cacheable for spec in specs)):
         answers = verdicts(program, store, choices)
         idle = (
             name for name, verdict in answers.items() if verdict.will_run is False and not verdict.skipped
         )
-        hits = {task for task in map(graph.find, idle) if program.jobs[task]}
+        hits = {task for task in map(graph.find, idle) if program.specs[task]}
     if what_if:
         estimates = with_costs(graph, estimates, what_if)
         hits.difference_update(program.graph.named(what_if))
-    if any(job and job.files for job in jobs):
+    if any(spec and spec.files for spec in specs):
         from longpole.model.conflicts import find_conflicts
 
         settings["conflicts"] = find_conflicts(program, choices.resources)

@@ -5,7 +5,6 @@ from collections import Counter
 from typing import Final
 
 from longpole.core.graph import Graph
-from longpole.planning.costs import family_of
 
 # A graph of up to this many tasks can be read as it is.
 SMALL_GRAPH: Final = 24
@@ -18,11 +17,11 @@ _NUMBERS_BACKWARDS: Final = re.compile(r"(?:[0-9]+(?:DI)?[-_. ])+|[0-9]+")
 def families(graph: Graph) -> dict[str, list[int]]:
     """Each family of two or more visible tasks, by its label.
 
-    Instances fold by the name before `@`. In a large graph so do names that differ by a trailing number, and
+    Instances fold by family. In a large graph so do names that differ by a trailing number, and
     if that leaves too many boxes, the rest fold by wave.
     """
     tasks = [task for task in range(len(graph.names)) if task not in graph.hidden]
-    labels = {task: f"{family_of(name)}@*" for task in tasks if "@" in (name := str(graph.names[task]))}
+    labels = {task: f"{own.family}@*" for task in tasks if (own := graph.id(task)).items}
     if len(tasks) > SMALL_GRAPH:
         labels |= _by_stem(graph, [task for task in tasks if task not in labels])
     sizes = Counter(labels.values())
