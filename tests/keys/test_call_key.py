@@ -7,27 +7,40 @@ import datetime
 import decimal
 import enum
 import functools
+import os
 import pathlib
 import re
 import subprocess
 import sys
 import textwrap
 import threading
+import types
 
 import numpy as np
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longpole.cache.python.call_key import CallKeys, Unkeyable, call_key
+from longpole.cache.python.call_key import CallKeys, Unkeyable
 
 ROOT = "/nowhere"
 
 
+def since(minor, *values):
+    return pytest.param(
+        *values, marks=pytest.mark.skipif(sys.version_info < (3, minor), reason="newer syntax")
+    )
+
+
+def call_key(function, args, kwargs, root):
+    return CallKeys(root).parts(function, args, kwargs)
+
+
 def function_of(source):
-    namespace = {"__name__": "__main__"}
-    exec(compile(textwrap.dedent(source), "flow.py", "exec"), namespace)
-    return namespace["f"]
+    sys.modules["flow_under_test"] = module = types.ModuleType("flow_under_test")
+    exec(compile(textwrap.dedent(source), "flow.py", "exec"), vars(module))
+    return module.f
 
 
 def changed(before, after):
@@ -47,6 +60,24 @@ def digest(value):
         ("def f(*, n=X): return n", "code"),
         ("def f(): return [(lambda: n + X)() for n in (5,)]", "code"),
         ("def f(n): return n in {X, 'a'}", "code"),
+        ("def f():\n def tool(): 'Takes X.'\n return tool", "code"),
+        ("def f():\n class A: 'Holds X.'\n return A", "code"),
+        ("def f():\n class A: n: tuple[X]\n return A", "code"),
+        ("def g(): pass\ng.__doc__ = 'Takes X.'\ndef f(): return g", "docstring of g"),
+        ("class A: 'Holds X.'\ndef f(): return A", "docstring of A"),
+        ("def g(n: tuple[X]): pass\ndef f(): return g", "annotations of g"),
+        ("class A: n: tuple[X]\ndef f(): return A", "annotations of A"),
+        ("class A: n: list['B']\nclass B: n: tuple[X]\ndef f(): return A", "annotations of B"),
+        (
+            "from __future__ import annotations\nT = tuple[X]\nclass A: n: T\ndef f(): return A",
+            "annotations of A",
+        ),
+        ("import typing\nT = typing.TypeVar('T', bound=tuple[X])\ndef f(): return T", "global T"),
+        ("import typing\nT = typing.NewType('T', tuple[X])\ndef f(): return T", "global T"),
+        since(12, "type T = tuple[X] | list[T]\ndef f(): return T", "global T"),
+        since(12, "type T = tuple[X]\nclass A: n: T\ndef f(): return A", "annotations of A"),
+        since(14, "class A:\n n: tuple[X]\n m: Undefined\ndef f(): return A", "annotations of A"),
+        since(14, "class A: n: B\nclass B: n: tuple[X]\ndef f(): return A", "annotations of B"),
         ("LIMIT = X\ndef f(): return LIMIT", "global LIMIT"),
         ("SEEN = [X]\ndef f(): SEEN.append(0); return len(SEEN)", "global SEEN"),
         ("def make(n): return lambda: n\nf = make(X)", "closure variable n"),
@@ -85,7 +116,7 @@ def test_lambdas_are_told_apart():
 @pytest.mark.parametrize(
     ("before", "after"),
     [
-        ("def f(): return 1", '\n\n# A comment.\ndef f():\n    """Words."""\n    return 1  # Another.'),
+        ("def f(): return 1", "\n\n# A comment.\ndef f():\n    return 1  # Another."),
         ("def f(): return 1", "def other(): return 1\nf = other"),
         ("def f():\n class A: n = 1\n return A", "\n\ndef f():\n\n class A: n = 1\n return A"),
         ("def unused(): return 1\ndef f(): pass", "def unused(): return 2\ndef f(): pass"),
@@ -107,18 +138,20 @@ def test_what_cannot_change_the_result_is_ignored(before, after):
 def test_a_functions_part_is_fixed_for_the_run():
     function = function_of("seen = []\ndef f(): seen.append(len(seen))")
     keys = CallKeys(ROOT)
-    keys.prepare(function)
+    keys.reach(function)
     expected = call_key(function, (1,), {}, ROOT)
     function()
     assert keys.parts(function, (1,), {}) == expected != call_key(function, (1,), {}, ROOT)
 
 
 def key_in_a_new_process(folder, source, seed=0):
-    tail = "\nfrom longpole.cache.python.call_key import call_key"
-    tail += "\nprint(sorted(call_key(f, ARGS, {}, '.').items()))"
+    tail = "\nfrom longpole.cache.python.call_key import CallKeys"
+    tail += "\nprint(sorted(CallKeys('.').parts(f, ARGS, {}).items()))"
     (folder / "flow.py").write_text("ARGS = ()\n" + textwrap.dedent(source) + tail)
     command = [sys.executable, "-B", "flow.py"]
-    return subprocess.check_output(command, cwd=folder, env={"PYTHONHASHSEED": str(seed)}, text=True)
+    return subprocess.check_output(
+        command, cwd=folder, env={**os.environ, "PYTHONHASHSEED": str(seed)}, text=True
+    )
 
 
 def test_keys_are_the_same_in_any_process(tmp_path):
@@ -132,10 +165,12 @@ def test_keys_are_the_same_in_any_process(tmp_path):
         class Pair(typing.NamedTuple): left: str; right: int = 0
         @dataclasses.dataclass(frozen=True)
         class Job(Base): tags: frozenset[str] = dataclasses.field(default_factory=frozenset)
+        @dataclasses.dataclass
+        class Step: act: typing.Callable[[], "Job | None"] = lambda: 0; of: frozenset = frozenset("abcd")
         WORDS = {"alpha", "beta", "gamma", "delta"}
         SHARED = logging.getLogger("x"), threading.Lock(), ThreadPoolExecutor(), sys.stdout, re.compile("a+")
         def f(word):
-            return word in {"one", "two", "three"}, WORDS, SHARED, environ, choice, Job, Pair, Colour
+            return word in {"one", "two", "three"}, WORDS, SHARED, environ, choice, Job, Pair, Colour, Step
         ARGS = WORDS, {Job(frozenset(WORDS)), Job(), Pair("a"), Colour.RED | Colour.BLUE}, object()
     """
     assert len({key_in_a_new_process(tmp_path, source, seed) for seed in (1, 2, 3)}) == 1
@@ -147,6 +182,9 @@ def test_keys_are_the_same_in_any_process(tmp_path):
         "import tools.maths\ndef f(): return tools.maths.used()",
         "def f():\n from tools.maths import used\n return used()",
         "def f():\n import tools.maths as m\n return m.used()",
+        since(15, "lazy import tools.maths\ndef f(): return tools.maths.used()"),
+        since(15, "lazy from tools.maths import used\ndef f(): return used()"),
+        since(15, "lazy from tools import maths\ndef f(): return maths.used()"),
     ],
 )
 def test_the_projects_modules_are_followed_as_far_as_they_are_used(tmp_path, source):
@@ -198,6 +236,11 @@ def test_different_values_have_different_digests():
             [[1], 2],
             ["ab"],
             ["a", "b"],
+            [2**70],
+            [2**70 + 1],
+            [1j],
+            ["\udc80"],
+            ["\udc81"],
         ),
         *({"a": 1, "b": 2}, {"b": 2, "a": 1}, collections.OrderedDict(a=1, b=2), collections.deque([1])),
         *(Box(1), Box(1.0), pathlib.PurePosixPath("1"), datetime.date(2020, 1, 1), datetime.date(2020, 1, 2)),
@@ -219,7 +262,6 @@ def test_different_values_have_different_digests():
 def test_arrays_and_frames_are_keyed_by_content():
     square = np.arange(16).reshape(4, 4)
     assert digest(square.T) == digest(square.T.copy()) != digest(square)
-    pandas = pytest.importorskip("pandas")
     whole = pandas.DataFrame({"a": [1, 2], "b": [3, 4], "c": ["x", "y"]})
     pieced = pandas.DataFrame({"a": [1, 2]}).assign(b=[3, 4], c=["x", "y"])
     assert digest(whole) == digest(pieced)
@@ -247,7 +289,7 @@ VALUES = st.recursive(
 @given(VALUES, VALUES)
 def test_digests_agree_exactly_when_values_do(one, other):
     keys = CallKeys(ROOT)
-    assert (keys.digest(print, (one,), {}) == keys.digest(print, [other], {})) == (repr(one) == repr(other))
+    assert (keys.of_value(one) == keys.of_value(other)) == (repr(one) == repr(other))
     assert digest([one, one]) == digest([one, copy.deepcopy(one)])
 
 
@@ -285,3 +327,18 @@ def test_an_argument_that_cannot_be_keyed_is_named():
         call_key(print, (1, Box(threading.Lock())), {}, ROOT)
     with pytest.raises(Unkeyable, match="argument 'rows' is a generator object"):
         call_key(print, (), {"rows": (n for n in "ab")}, ROOT)
+
+
+def test_a_class_that_a_library_describes_is_followed(tmp_path):
+    source = """
+        import dataclasses, pydantic
+        class Answer(pydantic.BaseModel):
+            "{}"
+            score: int = pydantic.Field(description="{}")
+        @dataclasses.dataclass
+        class Question: text: str = dataclasses.field(metadata=dict(hint="{}"))
+        def f(): return Answer.model_json_schema(), Question
+    """
+    edits = ["aaa", "aaa", "baa", "aba", "aab"]
+    keys = [key_in_a_new_process(tmp_path, source.format(*edit), seed) for seed, edit in enumerate(edits)]
+    assert keys[0] == keys[1] and len(set(keys)) == 4

@@ -56,7 +56,7 @@ class Calls:
             if job.executor == "command":
                 continue
             if id(function) not in functions:
-                digest = self._keys.digest(function, (), {})
+                digest = self._keys.reach(function).digest
                 functions[id(function)] = function, self._aliases.get(digest, digest)
             try:
                 identities[task] = digest_of(
@@ -77,7 +77,7 @@ class Calls:
         """
         keys, known_as = CallKeys(self._program.root), dict[str, set[str]]()
         for function, digest in self._functions.values():
-            known_as.setdefault(keys.digest(function, (), {}), set()).add(digest)
+            known_as.setdefault(keys.reach(function).digest, set()).add(digest)
         at_start = {digest for _, digest in self._functions.values()}
         return {now: then.pop() for now, then in known_as.items() if len(then) == 1 and now not in at_start}
 

@@ -3,16 +3,15 @@
 import dis
 from collections import defaultdict
 from functools import lru_cache
+from hashlib import sha256
 from types import CodeType
 from typing import Final, NamedTuple
-
-from xxhash import xxh3_128_digest
 
 # The attributes that follow a name at one use: `config.db.host` is ("db", "host"), and a bare name is ().
 Chain = tuple[str, ...]
 
 _CO_NESTED: Final = 0x10
-_POSITION_NAMES: Final = ("__firstlineno__", "__qualname__", "__doc__")
+_POSITION_NAMES: Final = ("__firstlineno__", "__qualname__")
 _GLOBAL_LOADS: Final = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _ATTRIBUTE_LOADS: Final = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -52,7 +51,7 @@ def read_code(code: CodeType) -> Reading:
 
 
 def _digest(code: CodeType, steps: list[dis.Instruction]) -> bytes:
-    # Constants are written in place of their indexes, which a docstring would shift.
+    # Constants are written in place of their indexes, which a class's line number would shift.
     body: list[tuple[str, object]] = []
     for step in steps:
         if step.opname == "STORE_NAME" and step.argval in _POSITION_NAMES:
@@ -63,7 +62,8 @@ def _digest(code: CodeType, steps: list[dis.Instruction]) -> bytes:
             body.append((step.opname, step.arg))
     signature = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags & ~_CO_NESTED
     names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
-    return xxh3_128_digest(ascii((body, signature, names, code.co_exceptiontable)).encode())
+    docstring = [first for first in code.co_consts[:1] if isinstance(first, str)]  # No instruction loads it.
+    return sha256(ascii((body, signature, names, docstring, code.co_exceptiontable)).encode()).digest()
 
 
 def _constant(value: object) -> object:

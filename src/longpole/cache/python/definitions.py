@@ -4,15 +4,17 @@ The project's definitions are described in full. A library's are known by name a
 """
 
 import os
+import re
 import sys
+import types
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any, Final
 
 from longpole.cache.python.bytecode import Chain, Import, read_code
-from longpole.cache.python.value_digest import ATOMS, Definition, Digested, digest_value
+from longpole.cache.python.value_digest import ATOMS, Definition, Digested, digest_value, is_from_typing
 
 # A label, with {} where the definition's name goes, and what stands under it.
 Part = tuple[str, Digested]
@@ -23,9 +25,10 @@ _ADDING_METHODS: Final = frozenset({"add", "append", "appendleft", "extend"})
 _BEHAVIOUR: Final = (FunctionType, classmethod, staticmethod, property, cached_property)
 # Class attributes that record a position, or fill up as the class is used.
 _INCIDENTAL: Final = frozenset(
-    {"__doc__", "__firstlineno__", "__module__", "_abc_impl", "_value2member_map_", "__annotate_func__"}
+    {"__firstlineno__", "__module__", "_abc_impl", "_value2member_map_", "__doc__", "__annotate_func__"}
 )
-_DECLARATIONS: Final = frozenset({"__annotations__", "__slots__", "__pydantic_fields__"})
+_DECLARATIONS: Final = frozenset({"__slots__", "__dataclass_fields__", "__pydantic_fields__"})
+_LAZY_IMPORT: Final[Any] = getattr(types, "LazyImportType", None)  # From Python 3.15.
 
 
 class Definitions:
@@ -64,6 +67,7 @@ class Definitions:
         reading = read_code(code)
         if self._is_project_file(code.co_filename):
             yield "code{}", self.variable((reading.digest, function.__defaults__, function.__kwdefaults__))
+            yield from self._descriptions(function, function.__doc__, function.__globals__)
             for name, chains in sorted(reading.globals.items()):
                 if name in function.__globals__:
                     yield from self._uses(f"global {name}", function.__globals__[name], chains)
@@ -86,18 +90,33 @@ class Definitions:
 
     def _uses(self, label: str, value: object, chains: set[Chain]) -> Iterator[Part]:
         """What code sees of a variable, given the attributes that it takes from it."""
+        value = _resolved(value)
         if type(value) in (list, set, deque) and all(
             chain and chain[0] in _ADDING_METHODS for chain in chains
         ):
             return  # Code that only adds to a collection does not depend on what is in it.
         if isinstance(value, ModuleType) and self._is_project_module(value):
-            names = {chain[0] if chain else "" for chain in chains}
-            if names <= vars(value).keys():
-                for name in sorted(names):
+            try:
+                members = {chain[0]: getattr(value, chain[0]) for chain in sorted(chains)}
+            except Exception:  # The module is used whole, or lacks one of them.
+                pass
+            else:
+                for name, member in members.items():
                     rests = {chain[1:] for chain in chains if chain[0] == name}
-                    yield from self._uses(f"{label}.{name}", vars(value)[name], rests)
+                    yield from self._uses(f"{label}.{name}", member, rests)
                 return
         yield label, self.variable(value)
+
+    def _descriptions(
+        self, definition: FunctionType | type, docstring: object, namespace: Mapping[str, Any]
+    ) -> Iterator[Part]:
+        """Docstrings and annotations become prompts, schemas and validators, so they count as code does."""
+        if docstring:
+            yield "docstring{}", self.variable(docstring)
+        if annotations := _annotations(definition):
+            # An annotation that is text refers to types all the same.
+            named = [_looked_up(name, namespace) for name in re.findall(r"[\w.]+", repr(annotations))]
+            yield "annotations{}", self.variable((annotations, list(filter(_is_type, named))))
 
     def _imported(self, statement: Import, namespace: dict[str, Any]) -> list[object]:
         """What an import inside a function binds, if it is the project's. Libraries are left unimported."""
@@ -137,6 +156,12 @@ class Definitions:
             and type(value).__name__ not in ("member_descriptor", "_tuplegetter")
         }
         yield "class attributes{}", self.variable((type(kind), kind.__bases__, attributes))
+        # A dataclass with no docstring is given its signature, in which defaults show their addresses.
+        is_generated = (
+            str(kind.__doc__).startswith(f"{kind.__name__}(") and "__dataclass_fields__" in attributes
+        )
+        namespace = getattr(sys.modules.get(kind.__module__), "__dict__", {})
+        yield from self._descriptions(kind, not is_generated and kind.__doc__, namespace)
 
     def _module_parts(self, module: ModuleType) -> Iterator[Part]:
         if not self._is_project_module(module):
@@ -144,7 +169,7 @@ class Definitions:
             return
         for name, value in sorted(vars(module).items()):
             if not _is_dunder(name) or _is_declared(name, value, in_module=True):
-                yield f"global {name}{{}}", self.variable(value)
+                yield f"global {name}{{}}", self.variable(_resolved(value))
 
     def _is_project_module(self, module: ModuleType) -> bool:
         attributes = vars(module)
@@ -171,6 +196,44 @@ def _release(module_name: str | None) -> tuple[str | None, str | None]:
     return module_name, version if isinstance(version, str) else None
 
 
+def _resolved(value: Any) -> Any:
+    """What a lazy import stands for, so that a key is the same before and after its first use."""
+    try:
+        return value.resolve() if type(value) is _LAZY_IMPORT else value
+    except Exception as error:  # The task will meet the same error, and may well handle it.
+        return type(error).__name__
+
+
+def _annotations(definition: FunctionType | type) -> Mapping[str, Any]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        for form in (Format.FORWARDREF, Format.STRING):
+            try:
+                return get_annotations(definition, format=form)
+            except Exception:  # They are evaluated only now, and may hold any mistake.
+                pass
+        return {}
+    own = (
+        vars(definition).get("__annotations__")
+        if isinstance(definition, type)
+        else definition.__annotations__
+    )
+    return own if isinstance(own, dict) else {}
+
+
+def _looked_up(dotted_name: str, namespace: Mapping[str, Any]) -> object:
+    found = None
+    for name in dotted_name.split("."):
+        found = _resolved(namespace.get(name))
+        namespace = vars(found) if isinstance(found, ModuleType) else {}
+    return found
+
+
+def _is_type(value: object) -> bool:
+    return isinstance(value, type | types.GenericAlias | types.UnionType) or is_from_typing(value)
+
+
 def _is_dunder(name: str) -> bool:
     return name.startswith("__") and name.endswith("__")
 
@@ -178,5 +241,5 @@ def _is_dunder(name: str) -> bool:
 def _is_declared(name: str, value: object, *, in_module: bool = False) -> bool:
     """Whether a special attribute is something that its author wrote, not the interpreter's bookkeeping."""
     if in_module:
-        return name in ("__all__", "__getattr__", "__version__")
+        return name in ("__all__", "__doc__", "__getattr__", "__version__")
     return isinstance(value, _BEHAVIOUR) or type(value) in ATOMS or name in _DECLARATIONS

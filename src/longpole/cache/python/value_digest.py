@@ -6,23 +6,20 @@ Functions, classes and modules are only named, and handed back for the caller to
 """
 
 import copyreg
-import marshal
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import cached_property
+from hashlib import sha256
 from itertools import chain
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, Final, NamedTuple
 
-from xxhash import xxh3_128_digest
-
 from longpole.executors.protocol import Remote
+from longpole.store.packing import canonical
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str})
-# The last version of the format that ignores identity and interning.
-MARSHAL_VERSION: Final = 2
 
 Definition = FunctionType | type | ModuleType
 
@@ -30,6 +27,13 @@ _DICT_VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type
 # Objects from these modules hold their user's data, so one bad member does not make the whole of one opaque.
 _CONTAINER_MODULES: Final = frozenset({"argparse", "builtins", "collections", "functools", "types"})
 _LIVE_MODULES: Final = frozenset({"os", "weakref", "_weakrefset"})
+# Objects from `typing` that pickle by name alone, or hold a namespace, and the attributes that define them.
+_TYPING_FIELDS: Final = {
+    "ForwardRef": ("__forward_arg__",),
+    "NewType": ("__name__", "__supertype__"),
+    "TypeAliasType": ("__name__", "__value__", "__type_params__"),
+    "TypeVar": ("__name__", "__bound__", "__constraints__", "__default__"),
+}
 _DEEPEST: Final = 2_000_000
 _END: Final = object()
 
@@ -53,6 +57,16 @@ def digest_value(value: object, is_library: Callable[[type], bool], *, lenient: 
     """With `lenient`, what cannot be pickled stands for its type. Without, it raises `Unkeyable`."""
     walk = _Walk(is_library, lenient)
     return Digested(walk.digest(value), [definition for definition, _ in walk.definitions.values()])
+
+
+def is_from_typing(value: object) -> bool:
+    return type(value).__module__ in ("annotationlib", "typing", "typing_extensions")
+
+
+def encode_atom(value: Any) -> bytes:
+    kind = type(value)
+    text = value if kind is str else hex(value) if kind is int else repr(value)  # Decimal text has a limit.
+    return f"{kind.__name__} {text}".encode(errors="surrogatepass")
 
 
 class _Open:
@@ -96,11 +110,10 @@ class _Walk:
             del self._open[id(top.value)]
             if type(top.value) is _Unordered:
                 top.parts.sort()
-            kind = type(top.value).__name__.encode()
-            digest = xxh3_128_digest(marshal.dumps((kind, top.loop_mark, top.parts), MARSHAL_VERSION))
+            digest = sha256(canonical((type(top.value).__name__, top.loop_mark, top.parts))).digest()
             self._done[id(top.value)] = top.value, digest
             stack[-1].parts.append(digest)
-        return xxh3_128_digest(stack[0].parts[0])
+        return sha256(stack[0].parts[0]).digest()
 
     def _visit(self, value: Any) -> None:
         """Gives the value's digest to the innermost open container, or opens the value."""
@@ -108,7 +121,7 @@ class _Walk:
             value = value.identity()
         kind, parts = type(value), self._stack[-1].parts
         if kind in ATOMS:
-            parts.append(b"=" + marshal.dumps(value, MARSHAL_VERSION))
+            parts.append(encode_atom(value))
         elif known := self._done.get(id(value)) or self.definitions.get(id(value)):
             parts.append(known[1])
         elif (leaf := _leaf_digest(value)) is not None:
@@ -163,14 +176,18 @@ class _Walk:
 
 def _leaf_digest(value: Any) -> bytes | None:
     kind = type(value)
-    if kind is bytes or kind is bytearray:
-        return kind.__name__.encode() + xxh3_128_digest(value)
-    if kind is memoryview:
-        return b"view" + xxh3_128_digest(value if value.c_contiguous else value.tobytes())
-    flat = (kind is list or kind is tuple) and ATOMS.issuperset(map(type, value))
-    if flat or (kind is dict and ATOMS.issuperset(map(type, chain(value, value.values())))):
-        return xxh3_128_digest(marshal.dumps(value, MARSHAL_VERSION))
-    return None
+    if kind is bytes or kind is bytearray or kind is memoryview:
+        data = value if memoryview(value).c_contiguous else value.tobytes()
+    elif kind in (list, tuple, dict) and ATOMS.issuperset(
+        map(type, chain(value, value.values()) if kind is dict else value)
+    ):
+        try:
+            data = canonical(value)
+        except (OverflowError, TypeError, ValueError):  # Such as a complex number, or a very large integer.
+            return None
+    else:
+        return None
+    return kind.__name__.encode() + b":" + sha256(data).digest()
 
 
 def _members(value: Any) -> Iterable[object]:
@@ -195,6 +212,8 @@ def _members(value: Any) -> Iterable[object]:
     package = kind.__module__.partition(".")[0]
     if package == "longpole" and hasattr(kind, "options") and hasattr(value, "fn"):
         return (value.fn,)  # A task's options do not change what it returns.
+    if kind.__name__ in _TYPING_FIELDS and is_from_typing(value):
+        return [_evaluated(value, field) for field in _TYPING_FIELDS[kind.__name__]]
     if package == "pathlib":
         return kind, os.fspath(value)
     if package in _LIVE_MODULES and not isinstance(value, tuple):
@@ -202,6 +221,13 @@ def _members(value: Any) -> Iterable[object]:
     if package in ("numpy", "pandas") and (members := _array_members(value)):
         return members
     return _pickled_members(value)
+
+
+def _evaluated(value: object, attribute: str) -> object:
+    try:
+        return getattr(value, attribute, None)
+    except NameError as error:  # It names something that is imported only for type checkers.
+        return str(error)
 
 
 def _method_members(method: Any) -> Iterable[object]:
