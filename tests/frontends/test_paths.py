@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from longpole.files import paths
 from longpole.files.path_index import PathIndex
+from longpole.files.walk import glob, walk
 
 FILES = [
     "/".join(parts) for depth in (0, 1, 2) for parts in product(*[("a", "ab")] * depth, ("x.c", "y.h", ".z"))
@@ -38,18 +39,18 @@ def root(tmp_path_factory):
     ],
 )
 def test_what_patterns_name(root, patterns, found):
-    assert sorted(path for path, _ in paths.walk(root, patterns)) == found
+    assert sorted(stat.path for stat in walk(root, patterns)) == found
 
 
 def test_a_fan_out_lists_as_a_shell_does(root):
-    assert paths.glob(root, ["*", "!y.h"]) == ["a", "ab", "x.c"]
-    assert paths.glob(root, ["a/*/"]) == ["a/a", "a/ab"]
+    assert glob(root, ["*", "!y.h"]) == ["a", "ab", "x.c"]
+    assert glob(root, ["a/*/"]) == ["a/a", "a/ab"]
 
 
 @given(PATTERNS, st.lists(PATTERNS.map("!".__add__), max_size=1))
 def test_walking_agrees_with_matching(root, pattern, exclusions):
     patterns = [pattern, *exclusions]
-    assert {path for path, _ in paths.walk(root, patterns)} == {
+    assert {stat.path for stat in walk(root, patterns)} == {
         name for name in FILES if paths.matches(patterns, name)
     }
 

@@ -7,12 +7,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
+from longpole.files.digests import stat_of
 from longpole.store.database import FORMAT_VERSION
-from longpole.store.digests import Digests, stat_of
 from longpole.store.folder import network_type_in
 from longpole.store.spool import Spool, unframed
 from longpole.store.state import Store
@@ -209,11 +210,13 @@ def test_a_spool_that_was_cut_short_keeps_its_whole_frames(tmp_path):
 def test_the_digest_of_a_fresh_file_is_not_remembered(tmp_path):
     (tmp_path / "file").write_text("text")
     status = stat_of("file", (tmp_path / "file").stat())
-    fresh, old = ((*status[:4], status[4] + shift * 10**10, status[5]) for shift in (1, -1))
+    fresh, old = (status._replace(ctime=status.ctime + shift * 10**10) for shift in (1, -1))
     with Store(tmp_path / "state", "p") as store:
-        digests = Digests(str(tmp_path), store.database)
-        assert digests.of(fresh) == digests.of(old)
-    assert list(digests.known) == [old]
+        tree = store.tree(str(tmp_path))
+        assert tree.digest(old) == tree.digest(fresh) == sha256(b"text").digest()
+        tree.save()
+        later = store.tree(str(tmp_path)).digests
+        assert (later.known(fresh), later.known(old)) == (None, tree.digest(old))
 
 
 def test_no_name_steers_a_log_out_of_its_folder(tmp_path):

@@ -24,10 +24,10 @@ from longpole.cache.subjects import Subjects
 from longpole.cache.values import NOTHING
 from longpole.core.ids import Role
 from longpole.files import paths
+from longpole.files.packing import digest_of
 from longpole.model.program import Command, Job
 from longpole.store.cache import Cache, Details, Entry
 from longpole.store.database import Statement
-from longpole.store.packing import digest_of
 
 if TYPE_CHECKING:
     from longpole.cache.ahead import Change
@@ -79,11 +79,7 @@ class CacheCheck:
 
     def noting(self, name: str, finding: Finding) -> Statement:
         """Notes what a task that is up to date is keyed on. A file too fresh to trust spoils the glance."""
-        known = self._subjects.digests.known
-        digests = [
-            (stat, known[stat]) for stat in (*finding.input_stats, *finding.output_stats) if stat in known
-        ]
-        trusted = not self._subjects.digests.bytes_to_read((*finding.input_stats, *finding.output_stats))
+        trusted = not self._subjects.files.bytes_to_read((*finding.input_stats, *finding.output_stats))
         glance = (
             _look(finding) if trusted else None,
             finding.key,
@@ -94,7 +90,7 @@ class CacheCheck:
             finding.names_its_files,
         )
         assert finding.key
-        details = Details(dict(finding.parts), dict(finding.inputs), digests, finding.has_older)
+        details = Details(dict(finding.parts), dict(finding.inputs), finding.has_older)
         return self._cache.noting(name, finding.key, glance, details)
 
     def _glance(self, finding: Finding, glance: Sequence[Any], command: Command | None) -> bool:
@@ -124,8 +120,7 @@ class CacheCheck:
         look_up: bool,
     ) -> Finding:
         subjects, graph = self._subjects, self._subjects.program.graph
-        if details := None if self._was_empty else self._cache.details(name):
-            subjects.digests.known.update(details.digests)
+        details = None if self._was_empty else self._cache.details(name)
         subjects.read_inputs(finding, job, quick)
         parts = subjects.commands.parts(command, job.files, graph.traits(task)) if command else finding.parts
         finding.parts = {
@@ -153,7 +148,7 @@ class CacheCheck:
         finding.token, finding.value, finding.value_digest, finding.branch = entry[:4]
         finding.outputs_digest, finding.outputs = entry.outputs_digest, entry.outputs
         finding.examined = True
-        if finding.present == entry.outputs:
+        if finding.present == list(entry.outputs):
             finding.action, finding.reasons = REUSE, _UP_TO_DATE
             return
         if quick:

@@ -6,8 +6,8 @@ from typing import Any, Final
 from longpole.cache.findings import NoKey
 from longpole.cache.protocol import TooSlow
 from longpole.cache.python.call_key import CallKeys, Unkeyable
+from longpole.files.packing import digest_of
 from longpole.model.program import Files, Job, Placeholder, Program
-from longpole.store.packing import digest_of
 
 SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str})
 _QUICK_TYPES: Final = SMALL_TYPES | {Placeholder}

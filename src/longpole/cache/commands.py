@@ -1,4 +1,4 @@
-"""What defines a command. All of it is hashed with the store's salt, since any of it may hold a secret."""
+"""What defines a command."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import Any, Final
 from longpole.cache.scripts import scripts_in
 from longpole.core.traits import Traits
 from longpole.files import paths
+from longpole.files.packing import digest_of
 from longpole.model.program import Command, Files
-from longpole.store.state import Store
 
 _WORD_BYTES: Final = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
 _SPACE_OUT: Final = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
@@ -33,9 +33,8 @@ class Placeholders(Mapping[str, str]):
 
 
 class Commands:
-    def __init__(self, root: str, store: Store) -> None:
+    def __init__(self, root: str) -> None:
         self._root = root
-        self._salted = store.salted
         self._environment = {**os.environb, b"PWD": os.fsencode(root)}
         for name in _NEVER_INHERITED:
             self._environment.pop(name, None)
@@ -44,7 +43,7 @@ class Commands:
     def digest(
         self, name: str, command: Command, files: Files | None, traits: Traits, inherits: bool
     ) -> bytes:
-        return self._salted((name, self._described(command, files, traits, inherits)))
+        return digest_of((name, self._described(command, files, traits, inherits)))
 
     def parts(self, command: Command, files: Files | None, traits: Traits) -> dict[str, bytes | str]:
         """The same as `digest`, by label."""
@@ -60,9 +59,7 @@ class Commands:
             **{f"variable {name}": value for name, value in env},
             **{f"inherited variable {name.decode()}": value for name, value in inherited},
         }
-        return {
-            label: self._salted(value) for label, value in labelled.items() if value or "variable" in label
-        }
+        return {label: digest_of(value) for label, value in labelled.items() if value or "variable" in label}
 
     def candidates(self, command: Command) -> Sequence[str]:
         """What the command may run, as paths from its folder."""

@@ -5,8 +5,8 @@ from itertools import islice
 from stat import S_ISREG
 from typing import Any, Final
 
+from longpole.files.digests import Stat
 from longpole.store.cache import Item
-from longpole.store.digests import Stat
 
 # What is to be done.
 RUN: Final = 0

@@ -13,9 +13,9 @@ from longpole.core.decision import Outcomes
 from longpole.core.states import FAILED, SKIPPED
 from longpole.core.topology import reachable
 from longpole.core.traits import Kind
+from longpole.files.packing import digest_of
 from longpole.model.program import Program
 from longpole.store.journal import ID_BITS
-from longpole.store.packing import digest_of
 
 _PRUNED: Final = 0
 _Folded = TypeVar("_Folded")

@@ -10,6 +10,7 @@ from longpole.core.errors import some_names
 from longpole.executors.command.isolation import PrivateCopy
 from longpole.executors.protocol import Attempt
 from longpole.files import paths
+from longpole.files.walk import walk
 from longpole.store.aside import move_aside
 
 
@@ -36,10 +37,10 @@ def _outputs(copy: PrivateCopy) -> list[str]:
     patterns = copy.files.outputs
     globs = [pattern for pattern in patterns if not paths.is_plain(pattern)]
     if any(pattern.startswith("!") for pattern in patterns):
-        found = {path for path, _ in paths.walk(copy.root, patterns, follow_links=False)}
+        found = {stat.path for stat in walk(copy.root, patterns, follow_links=False)}
     else:
         found = {paths.literal(pattern) for pattern in patterns if paths.is_plain(pattern)}
-        found.update(path for path, _ in paths.walk(copy.root, globs, follow_links=False))
+        found.update(stat.path for stat in walk(copy.root, globs, follow_links=False))
     outermost: list[str] = []
     for path in sorted(found, key=lambda path: path.split("/")):
         # An absolute path was written in place.

@@ -19,9 +19,9 @@ from longpole.core.machine import Machine
 from longpole.core.order import Order
 from longpole.core.states import State
 from longpole.executors.protocol import Attempt, Host
+from longpole.files.digests import hash_file
 from longpole.model.program import Growth, Job, Program, Request
 from longpole.planning.costs import Estimates
-from longpole.store.blobs import hash_file
 from longpole.store.state import Store
 
 if TYPE_CHECKING:
@@ -219,6 +219,7 @@ class StoreKeeper:
         with PausedCollector():
             self._recorder.finish(self._status, bytes(outcomes.states), branches, self._hits)
         self._claims.release_all()
+        self._judge.subjects.digests.save()
         if store.database.writable:
             store.logs.prune(self._run.id, self._recorder.started)
             if self._saver.has_stored and store.cache.may_be_over_cap():
@@ -316,7 +317,7 @@ class StoreKeeper:
                 where = os.path.commonpath(list(moved.values()))
                 self._notice(f"to restore '{name}', moved {some_names(sorted(moved))} aside, to {where}")
         finding.output_stats = subjects.list_outputs(job, quick=False)
-        if subjects.files.items(finding.output_stats) != finding.outputs:
+        if subjects.files.items(finding.output_stats) != list(finding.outputs):
             raise OSError("its outputs could not be made equal to the stored ones")
         finding.action = REUSE
 

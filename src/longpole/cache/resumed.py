@@ -168,7 +168,7 @@ class ResumeCheck:
         # What an owner follows is known only once its needs have ended. Until then, they are not this task's.
         states = subjects.ledger.outcomes.states
         is_decided = all(states[need] >= SUCCEEDED for need in subjects.ledger.followed(owner))
-        return is_decided and subjects.tokens(owner) == result.follows
+        return is_decided and subjects.tokens(owner) == list(result.follows)
 
     def _unmatched(self, task: int, name: str, identity: object) -> Finding:
         earlier = self.past.by_name.get(name, ())

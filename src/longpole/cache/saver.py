@@ -17,11 +17,11 @@ from longpole.cache.judge import Judge
 from longpole.cache.values import NOTHING, Unstorable, files_of, store_value
 from longpole.executors.protocol import Attempt
 from longpole.files import paths
+from longpole.files.packing import digest_of
 from longpole.planning.costs import family_of
 from longpole.store.cache import Entry
 from longpole.store.database import Statement
 from longpole.store.journal import OpenRun
-from longpole.store.packing import digest_of
 from longpole.store.state import Store
 
 

@@ -12,9 +12,9 @@ from longpole.cache.protocol import TooSlow
 from longpole.core.states import FAILED
 from longpole.core.traits import Kind
 from longpole.files import paths
+from longpole.files.digests import Stat
+from longpole.files.packing import digest_of
 from longpole.model.program import Command, Files, Job, Program, Values
-from longpole.store.digests import Digests, Stat
-from longpole.store.packing import digest_of
 from longpole.store.project_files import ProjectFiles
 from longpole.store.state import Store
 
@@ -36,7 +36,7 @@ class Subjects:
         self.program = program
         self.ledger = ledger
         self.values = values
-        self.digests = Digests(program.root, store.database)
+        self.digests = store.tree(program.root)
         self.files = ProjectFiles(program.root, store.folder, self.digests)
         # In Python a task is known by what it does, since its name may shift from run to run.
         self.by_name = not program.graph.needs_are_values
@@ -49,7 +49,7 @@ class Subjects:
 
     @cached_property
     def commands(self) -> Commands:
-        return Commands(self.program.root, self._store)
+        return Commands(self.program.root)
 
     @cached_property
     def calls(self) -> "Calls":
@@ -160,7 +160,7 @@ class Subjects:
         digests = {}
         for stat in stats:
             try:
-                digests[stat[0]] = self.digests.of(stat)
+                digests[stat[0]] = self.digests.digest(stat)
             except OSError:  # The task cannot read it either. It counts as changed whenever it is touched.
                 digests[stat[0]] = digest_of(stat)
         return digests
@@ -181,7 +181,7 @@ class Subjects:
         return digest_of(self.files.items(stats))
 
     def check_quick(self, stats: Sequence[Stat], quick: bool) -> None:
-        if quick and self.digests.bytes_to_read(stats) > _MOST_BYTES_QUICKLY:
+        if quick and self.files.bytes_to_read(stats) > _MOST_BYTES_QUICKLY:
             raise TooSlow
 
     def shown_name(self, task: int) -> str:

@@ -10,7 +10,7 @@ _PICKLE: Final = 1
 _TEXT_FILE: Final = 2
 _PICKLE_FILE: Final = 3
 
-_NUMBERS: Final = frozenset({type(None), bool, int, float})
+_NUMBERS: Final = frozenset({type(None), bool, float})
 _LARGEST_IN_A_ROW: Final = 64 << 10
 
 Stored = tuple[Any, ...]  # The kind; then the value or its pickle, or the digest and size of its file.
@@ -23,7 +23,8 @@ class Unstorable(Exception):
 
 
 def store_value(value: object, blobs: Blobs) -> Stored:
-    if type(value) in _NUMBERS or (type(value) is str and len(value) <= _LARGEST_IN_A_ROW):
+    is_number = type(value) in _NUMBERS or (type(value) is int and value.bit_length() < 64)
+    if is_number or (type(value) is str and len(value) <= _LARGEST_IN_A_ROW):
         return _PLAIN, value
     if type(value) is str:
         kind, data = _TEXT_FILE, value.encode(errors="surrogatepass")

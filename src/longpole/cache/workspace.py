@@ -10,6 +10,7 @@ from longpole.core.events import Event
 from longpole.core.machine import Machine
 from longpole.executors.protocol import Attempt, Host
 from longpole.files import paths
+from longpole.files.walk import walk
 from longpole.model.program import Growth, Program
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def _exists(root: str, pattern: str) -> bool:
         return True
     if paths.is_plain(pattern):
         return os.path.lexists(os.path.join(root, paths.literal(pattern)))
-    return any(paths.walk(root, [pattern]))
+    return any(walk(root, [pattern]))
 
 
 def _describe(error: OSError) -> str:

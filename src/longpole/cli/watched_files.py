@@ -4,11 +4,13 @@ import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from stat import S_ISREG
 from typing import Final, NamedTuple
 
 from longpole.cache.scripts import scripts_in
 from longpole.core.events import Event, TaskStarted
 from longpole.files import paths
+from longpole.files.walk import glob, walk
 from longpole.model.program import Command, Files, Program
 from longpole.planning.costs import family_of
 from longpole.project.project import Project
@@ -24,15 +26,11 @@ _TOOL_FOLDERS: Final = ("**/.venv", "**/node_modules", "**/.*_cache", "**/.tox",
 class Stamp(NamedTuple):
     changed: float
     size: int
-    identity: tuple[int, int]
+    identity: int
 
 
 Snapshot = dict[str, Stamp]
-_LISTED: Final = Stamp(0, 0, (0, 0))  # For a path whose name matters, and not its content.
-
-
-def _stamp(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_ctime, status.st_size, (status.st_dev, status.st_ino))
+_LISTED: Final = Stamp(0, 0, 0)  # For a path whose name matters, and not its content.
 
 
 class WatchedFiles:
@@ -55,9 +53,7 @@ class WatchedFiles:
         self.reaches_outside = any(pattern.startswith(("/", "..")) for pattern in patterns)
 
     def snapshot(self) -> Snapshot:
-        found = {
-            path: _LISTED for glob in self._globs for path in paths.glob(self._root, glob, self._skipped)
-        }
+        found = {path: _LISTED for listed in self._globs for path in glob(self._root, listed, self._skipped)}
         for patterns in self._inputs:
             found.update(self._walk(patterns))
         for path in self._named:
@@ -66,7 +62,7 @@ class WatchedFiles:
         if self.whole_project:
             found.update(self._walk(["."], self._ignored()))
         # As in `longpole run --watch > log`.
-        own_streams = {_stamp(os.fstat(descriptor)).identity for descriptor in (1, 2)}
+        own_streams = {got.st_ino for got in map(os.fstat, (1, 2)) if S_ISREG(got.st_mode)}
         return {path: each for path, each in found.items() if each.identity not in own_streams}
 
     def changes(self, before: Snapshot, now: Snapshot) -> list[str]:
@@ -92,8 +88,8 @@ class WatchedFiles:
         }
 
     def _walk(self, patterns: Iterable[str], skipped: Iterable[str] = ()) -> Iterator[tuple[str, Stamp]]:
-        for path, status in paths.walk(self._root, list(patterns), (*self._skipped, *skipped)):
-            yield path, _stamp(status)
+        for stat in walk(self._root, list(patterns), (*self._skipped, *skipped)):
+            yield stat.path, Stamp(stat.ctime / 1e9, stat.size, stat.inode)
 
     def _ignored(self) -> list[str]:
         ask = ("git", "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")

@@ -1,1 +1,1 @@
-"""Path patterns, and the files that they name."""
+"""Path patterns, the files that they name, and digests."""

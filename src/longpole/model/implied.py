@@ -8,6 +8,7 @@ from longpole.core.errors import GraphError
 from longpole.core.traits import PLAIN
 from longpole.files import paths
 from longpole.files.path_index import Overlap, PathIndex
+from longpole.files.walk import describe_missing
 from longpole.model.declared import Declarations, Writers
 from longpole.model.program import Files
 from longpole.planning.costs import family_of
@@ -122,7 +123,7 @@ class FileEdges:
             declared.needs[name] = [*declared.needs[name], *makers]
         elif not (makers or writers) and self._is_lacking(pattern):
             raise GraphError(
-                f"task '{name}': {paths.describe_missing(self._disk.root, paths.literal(pattern))}", name
+                f"task '{name}': {describe_missing(self._disk.root, paths.literal(pattern))}", name
             )
 
     def _is_lacking(self, pattern: str) -> bool:

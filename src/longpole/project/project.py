@@ -8,6 +8,7 @@ from typing import Final, Self
 
 from longpole.core.errors import UsageError, suggest
 from longpole.core.graph import Graph
+from longpole.files.packing import digest_of
 from longpole.frontends.pipeline.declarations import Pipeline
 from longpole.model.program import Program, Request
 from longpole.planning.costs import family_of
@@ -63,7 +64,7 @@ class Project:
     def pipeline(self) -> Pipeline:
         """The parsed file. It is kept in the store, since even importing a YAML parser is slow."""
         installation = __file__, os.stat(__file__).st_ctime_ns, marshal.version
-        key = self.store.salted((self._data, self.shown_path, installation))
+        key = digest_of((self._data, self.shown_path, installation))
         if kept := self.store.recall(key):
             return Pipeline.from_plain(marshal.loads(kept))
         from longpole.frontends.pipeline.parser import parse_pipeline

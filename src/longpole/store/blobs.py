@@ -1,31 +1,14 @@
-"""Files that are named by the digest of their contents. Each is verified before it is trusted."""
+"""Files named by the SHA-256 of their contents, and verified before they are trusted. Empty ones are left out."""
 
 import os
 from collections.abc import Iterator
+from hashlib import sha256
 from typing import Final
 
-from xxhash import xxh3_128, xxh3_128_digest
-
-from longpole.store.folder import create_private, names_in, remove_file, write_all
-
-CHUNK_BYTES: Final = 1 << 18
-EMPTY: Final = xxh3_128_digest(b"")  # It needs no file.
+from longpole.files.digests import EMPTY, hash_file, write_all
+from longpole.store.folder import create_private, names_in, remove_file
 
 _DRAFT: Final = "draft-"
-
-
-def hash_file(path: str, copy_to: int | None = None) -> bytes:
-    """Reads the file once, in constant memory."""
-    source = os.open(path, os.O_RDONLY)
-    try:
-        hasher = xxh3_128()
-        while chunk := os.read(source, CHUNK_BYTES):
-            hasher.update(chunk)
-            if copy_to is not None:
-                write_all(copy_to, chunk)
-        return hasher.digest()
-    finally:
-        os.close(source)
 
 
 class Blobs:
@@ -58,7 +41,7 @@ class Blobs:
                 data = file.read()
         except OSError:
             return None
-        return data if xxh3_128_digest(data) == digest else None
+        return data if sha256(data).digest() == digest else None
 
     def remove(self, digest: bytes) -> None:
         remove_file(self.path(digest))
@@ -88,7 +71,7 @@ class Blobs:
                     digest = hash_file(source, descriptor)
                 else:
                     write_all(descriptor, source)
-                    digest = xxh3_128_digest(source)
+                    digest = sha256(source).digest()
             finally:
                 os.close(descriptor)
             # On ext4, renaming over a file forces a write to the disk.

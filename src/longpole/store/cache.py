@@ -11,16 +11,15 @@ from typing import Any, Final, NamedTuple
 
 from longpole.core.errors import UsageError
 from longpole.core.units import parse_size
+from longpole.files.packing import digest_of, pack, unpack
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
-from longpole.store.digests import Stat
 from longpole.store.folder import BLOBS, remove_file
-from longpole.store.packing import digest_of, pack, unpack
 
 CAP_VARIABLE: Final = "LONGPOLE_CACHE_SIZE"
 DEFAULT_CAP: Final = 10 << 30
 LARGEST_STORED: Final = 1 << 30
-KEY_BYTES: Final = 16
+KEY_BYTES: Final = 32
 
 _MOST_USE_ROWS: Final = 32
 _TASKS_READ_SINGLY: Final = 16
@@ -45,7 +44,6 @@ class Details(NamedTuple):
 
     parts: dict[str, bytes | str]
     inputs: dict[str, bytes]
-    digests: Sequence[tuple[Stat, bytes]]
     has_older: bool  # Whether it was ever keyed on anything else.
 
 

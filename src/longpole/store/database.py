@@ -5,8 +5,8 @@ and the run goes on. Every write, checkpoint included, is made under a file lock
 can corrupt a write-ahead log that two processes write at the same instant.
 """
 
-import _sqlite3 as sqlite3  # All that the package adds is dates, at the price of importing them.
 import os
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,7 @@ from typing import Any, Final
 from longpole.store.folder import DATABASE, LOCKS, create_private, network_type, prepare_folder
 from longpole.store.locks import LockFile
 
-FORMAT_VERSION: Final = 1
+FORMAT_VERSION: Final = 2
 
 _SCHEMA: Final = f"""
 BEGIN IMMEDIATE;
@@ -30,8 +30,8 @@ CREATE TABLE latest (
     pipeline TEXT, task BLOB, key BLOB, glance BLOB, details BLOB, PRIMARY KEY (pipeline, task)
 );
 CREATE TABLE uses (id BLOB PRIMARY KEY, used REAL, keys BLOB);
-CREATE TABLE digests (path BLOB PRIMARY KEY, data BLOB) WITHOUT ROWID;
-INSERT INTO notes VALUES ('', 'salt', randomblob(16));
+CREATE TABLE digests (folder BLOB PRIMARY KEY, data BLOB);
+CREATE TABLE memo (key BLOB PRIMARY KEY, data BLOB);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """

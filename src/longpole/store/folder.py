@@ -26,12 +26,6 @@ def create_private(path: str, flags: int = os.O_TRUNC) -> int:
         return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
 
 
-def write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, memoryview(data)[written:])
-
-
 def remove_file(path: str) -> None:
     """Housekeeping never fails a run: what cannot be removed now is tried again later."""
     try:

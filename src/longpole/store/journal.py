@@ -9,13 +9,13 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, Final, NamedTuple
 
+from longpole.files.packing import pack, unpack
 from longpole.model.program import Request
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
 from longpole.store.folder import RUNS, names_in, remove_file
 from longpole.store.history import History
 from longpole.store.locks import lock_number
-from longpole.store.packing import pack, unpack
 from longpole.store.spool import Spool, pieces, unframed
 
 # A fact is a tuple that starts with one of these. Tasks are indexes, and times are seconds into the run.

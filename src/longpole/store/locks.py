@@ -11,9 +11,7 @@ import os
 import threading
 from typing import Final
 
-from xxhash import xxh3_64_intdigest
-
-from longpole.store.packing import canonical
+from longpole.files.packing import digest_of
 
 _DATABASE_BYTE: Final = 0
 _HELD_ELSEWHERE: Final = (errno.EACCES, errno.EAGAIN)
@@ -23,7 +21,7 @@ _registry_lock = threading.Lock()
 
 
 def lock_number(*subject: str) -> int:
-    return (xxh3_64_intdigest(canonical(subject)) >> 2) + 1
+    return (int.from_bytes(digest_of(subject)[:8]) >> 2) + 1
 
 
 class LockFile:

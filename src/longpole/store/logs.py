@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable
 from typing import Final
 
-from longpole.store.folder import create_private, names_in, remove_file, write_all
-from longpole.store.packing import digest_of
+from longpole.files.digests import write_all
+from longpole.files.packing import digest_of
+from longpole.store.folder import create_private, names_in, remove_file
 
 MOST_BYTES: Final = 1 << 30
 
@@ -68,4 +69,4 @@ class Logs:
 
     def _file_name(self, task: str) -> str:
         """A digest, so that no name can lead out of the folder, be too long, or differ only in case."""
-        return digest_of((self._pipeline, str(task))).hex() + _SUFFIX
+        return digest_of((self._pipeline, str(task)))[:16].hex() + _SUFFIX

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from longpole.files.packing import pack, unpack
 from longpole.store.database import Database, Statement
-from longpole.store.packing import pack, unpack
 
 
 class Notes:

@@ -7,11 +7,13 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final
 
 from longpole.files import paths
+from longpole.files.digests import Stat, stat_of
+from longpole.files.packing import digest_of
+from longpole.files.tree import Tree
+from longpole.files.walk import walk
 from longpole.model.program import Files
 from longpole.store.blobs import Blobs
 from longpole.store.cache import Item
-from longpole.store.digests import Digests, Stat, stat_of
-from longpole.store.packing import digest_of
 
 # The mode of an item that stands for what an output links to outside the project. That is checked by its
 # timestamps, and never stored.
@@ -21,7 +23,7 @@ BEYOND_LINK: Final = 0
 class ProjectFiles:
     """A listing given `most` is cut short after that many files."""
 
-    def __init__(self, root: str, state_folder: str, digests: Digests) -> None:
+    def __init__(self, root: str, state_folder: str, digests: Tree) -> None:
         self.root = root
         self.state_folder = state_folder
         self.digests = digests
@@ -35,23 +37,18 @@ class ProjectFiles:
         if stats is not None:
             return stats
         excepts = any(pattern.startswith("!") for pattern in outputs)
-        found = paths.walk(
-            self.root, patterns, ("**/.git", self._state_pattern, *(() if excepts else outputs))
-        )
+        found = walk(self.root, patterns, ("**/.git", self._state_pattern, *(() if excepts else outputs)))
         if excepts:
-            found = (file for file in found if not paths.matches(outputs, file[0]))
-        return [  # `stat_of`, written out because this is the loop that a large tree spends its time in.
-            (path, status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-            for path, status in islice(found, most)
-        ]
+            found = (file for file in found if not paths.matches(outputs, file.path))
+        return list(islice(found, most))
 
     def outputs(self, patterns: Sequence[str], most: int | None = None) -> list[Stat]:
         """Files, links and folders. Links are not followed."""
         stats: list[Stat] = []
         for pattern in patterns:
             if not paths.is_plain(pattern):
-                found = paths.walk(self.root, patterns, ("**/.git", self._state_pattern), follow_links=False)
-                return [stat_of(path, status) for path, status in islice(found, most)]
+                found = walk(self.root, patterns, ("**/.git", self._state_pattern), follow_links=False)
+                return list(islice(found, most))
             path = paths.literal(pattern)
             try:
                 status = os.lstat(path if path[0] == "/" else self._prefix + path)
@@ -68,16 +65,19 @@ class ProjectFiles:
     def named(self, files: Files) -> tuple[Sequence[Stat], Sequence[Stat]] | None:
         """What `inputs` and `outputs` give if each pattern is a file's bare path. None if one is missing."""
         prefix, inputs, outputs = self._prefix, [], []
-        try:  # `stat_of` is written out, since a run with nothing to do spends its time here.
+        try:
             for path in files.inputs or ():
                 got = os.stat(prefix + path)
-                inputs.append((path, got.st_mode, got.st_size, got.st_mtime_ns, got.st_ctime_ns, got.st_ino))
+                inputs.append(stat_of(path, got))
             for path in files.outputs:
                 got = os.lstat(prefix + path)
-                outputs.append((path, got.st_mode, got.st_size, got.st_mtime_ns, got.st_ctime_ns, got.st_ino))
+                outputs.append(stat_of(path, got))
         except OSError:
             return None
         return inputs or (), outputs or ()
+
+    def bytes_to_read(self, stats: Iterable[Stat]) -> int:
+        return sum([stat.size for stat in stats if not self.digests.digests.known(stat)])
 
     def items(self, outputs: Iterable[Stat], keep_in: Blobs | None = None) -> list[Item]:
         """The contents of these outputs, in path order."""
@@ -88,8 +88,10 @@ class ProjectFiles:
                 content = os.fsencode(os.readlink(self.digests.full_path(path)))
             elif mode == BEYOND_LINK:
                 content = digest_of(stat)
+            elif keep_in and size and S_ISREG(mode):
+                content = self.digests.digests.read(stat, keep_in.add_file)
             else:
-                content = self.digests.of(stat, keep_in)
+                content = self.digests.digest(stat)
             items[path] = path, mode, size if S_ISREG(mode) else 0, content
         return sorted(items.values())
 
@@ -117,7 +119,7 @@ class ProjectFiles:
         folders = [(top, status.st_mode)]
         while folders:
             folder, mode = folders.pop()
-            yield folder, mode, 0, 0, 0, 0
+            yield Stat(folder, mode, 0, 0, 0, 0)
             with os.scandir(self.digests.full_path(folder)) as entries:
                 for entry in entries:
                     path, status = f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)
@@ -132,5 +134,5 @@ class ProjectFiles:
             return []
         if not os.path.exists(target):
             return []
-        beyond = sorted(stat_of(*file) for file in paths.walk(self.root, [pattern], (self._state_pattern,)))
-        return [(path + "/", BEYOND_LINK, 0, int.from_bytes(digest_of(beyond)), 0, 0)]
+        beyond = sorted(walk(self.root, [pattern], (self._state_pattern,)))
+        return [Stat(path + "/", BEYOND_LINK, 0, int.from_bytes(digest_of(beyond)[:7]), 0, 0)]

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
 
+from longpole.files.digests import EMPTY, hash_file
 from longpole.store.aside import move_aside
-from longpole.store.blobs import EMPTY, Blobs, hash_file
+from longpole.store.blobs import Blobs
 from longpole.store.cache import Item
 from longpole.store.project_files import BEYOND_LINK, ProjectFiles
 

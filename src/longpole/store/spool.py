@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterator
 from typing import Any, Final
 
-from longpole.store.folder import create_private, write_all
-from longpole.store.packing import pack, unpack
+from longpole.files.digests import write_all
+from longpole.files.packing import pack, unpack
+from longpole.store.folder import create_private
 
 _LENGTH_BYTES: Final = 8
 _PIECE_BYTES: Final = 1 << 20

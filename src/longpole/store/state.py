@@ -3,22 +3,24 @@
 import os
 import sys
 import time
-from _blake2 import blake2b  # What `hashlib` offers, without loading OpenSSL at start-up.
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from longpole.core.errors import UsageError
+from longpole.files.packing import digest_of
+from longpole.files.tree import Tree
 from longpole.model.program import Request
 from longpole.planning.costs import Timing
-from longpole.store.cache import KEY_BYTES, Cache
+from longpole.store.blobs import Blobs
+from longpole.store.cache import Cache
 from longpole.store.database import Database
-from longpole.store.folder import LOGS
+from longpole.store.digest_table import StoredDigests
+from longpole.store.folder import BLOBS, LOGS
 from longpole.store.history import History, Overhead
 from longpole.store.journal import Journal
 from longpole.store.logs import Logs
+from longpole.store.memo import Memo
 from longpole.store.notes import Notes
-from longpole.store.packing import canonical
 
 if TYPE_CHECKING:
     from longpole.store.records import CacheSummary, HistoryRow, RunRecord
@@ -52,6 +54,7 @@ class Store:
         except UsageError:
             database.close()
             raise
+        self.blobs = Blobs(os.path.join(self.folder, BLOBS))
         self.notes = Notes(database, pipeline)
         self.history = History(self.notes)
         self.journal = Journal(database, pipeline, self.history)
@@ -67,16 +70,16 @@ class Store:
     def close(self) -> None:
         self.database.close()
 
-    def salted(self, data: Any) -> bytes:
-        """A digest from which the data cannot be recovered, nor looked up in a table made beforehand."""
-        hasher = self._salted_hasher.copy()
-        hasher.update(canonical(data))
-        return hasher.digest()
+    def tree(self, root: str) -> Tree:
+        return Tree(root, self.folder, StoredDigests(self.database))
+
+    def memo(self, topic: str) -> Memo:
+        return Memo(self.database, topic)
 
     def version_digest(self, version: str) -> bytes:
         last = self._last_version  # Tasks that share a version tend to come together.
         if last[0] != version or not last[1]:
-            self._last_version = last = version, self.salted(version)[:8]
+            self._last_version = last = version, digest_of(version)[:8]
         return last[1]
 
     def timings(self, versions: Callable[[str], str | None] | None = None) -> dict[str, Timing]:
@@ -148,12 +151,6 @@ class Store:
 
     def remember(self, key: str | bytes, data: bytes) -> None:
         self.database.write([self.notes.put("parsed", (key, data))])
-
-    @cached_property
-    def _salted_hasher(self) -> blake2b:
-        rows = self.database.read("SELECT data FROM notes WHERE pipeline = '' AND topic = 'salt'")
-        salt = rows[0][0] if rows and isinstance(rows[0][0], bytes) else os.urandom(blake2b.SALT_SIZE)
-        return blake2b(digest_size=KEY_BYTES, salt=salt[: blake2b.SALT_SIZE])
 
     def _say(self, message: str) -> None:
         self.notice(message)

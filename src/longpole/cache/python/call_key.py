@@ -21,7 +21,7 @@ from longpole.cache.python.value_digest import (
     name_of,
 )
 from longpole.executors.protocol import Remote
-from longpole.store.packing import canonical
+from longpole.files.packing import canonical
 
 __all__ = ["CallKeys", "Unkeyable"]
 

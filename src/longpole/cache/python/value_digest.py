@@ -17,7 +17,7 @@ from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType,
 from typing import Any, Final, NamedTuple
 
 from longpole.executors.protocol import Remote
-from longpole.store.packing import canonical
+from longpole.files.packing import canonical
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str})
 

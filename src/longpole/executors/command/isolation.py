@@ -3,13 +3,14 @@
 import fcntl
 import os
 import shutil
-import stat
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
+from stat import S_ISDIR, S_ISREG
 from typing import Final
 
 from longpole.files import paths
+from longpole.files.walk import walk
 from longpole.model.program import Files
 
 _COPIES_FOLDER: Final = "isolated"
@@ -48,7 +49,7 @@ class PrivateCopy:
             skip.append("**/.git")
             plain = [paths.literal(pattern) for pattern in self.files.inputs if paths.is_plain(pattern)]
             folders = [path for path in plain if os.path.isdir(os.path.join(self.project, path))]
-            self._copy([*(path for path, _ in paths.walk(self.project, self.files.inputs, skip)), *folders])
+            self._copy([*(stat.path for stat in walk(self.project, self.files.inputs, skip)), *folders])
         folder = os.path.normpath(os.path.join(self.project, cwd))
         if _is_within(folder, self.project) and os.path.isdir(folder):
             os.makedirs(os.path.join(self.root, os.path.relpath(folder, self.project)), exist_ok=True)
@@ -163,9 +164,9 @@ def _copy_entry(source: str, destination: str) -> None:
     """Sockets, devices and whatever has just been deleted are left out."""
     try:
         mode = os.stat(source).st_mode
-        if stat.S_ISDIR(mode):
+        if S_ISDIR(mode):
             os.makedirs(destination, exist_ok=True)
-        elif stat.S_ISREG(mode):
+        elif S_ISREG(mode):
             os.makedirs(os.path.dirname(destination), exist_ok=True)
             shutil.copy2(source, destination)
     except FileNotFoundError:

@@ -8,6 +8,7 @@ from longpole.core.errors import GraphError, some_names, suggest, unknown_branch
 from longpole.core.graph import MOST_TASKS
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
+from longpole.files.walk import glob
 from longpole.frontends.pipeline.declarations import Task
 from longpole.frontends.pipeline.fan_out import (
     MOST_INSTANCES,
@@ -141,7 +142,7 @@ class Catalog:
 
     def matches(self, family: Family) -> dict[str, list[str]]:
         """What the family's globs match now, less its own outputs from an earlier run."""
-        items = {var: paths.glob(self.scope.root, patterns) for var, patterns in family.globs.items()}
+        items = {var: glob(self.scope.root, patterns) for var, patterns in family.globs.items()}
         outputs = family.prototype.files.outputs if family.prototype.files else ()
         for var, found in items.items():
             if outputs and any(paths.matches(outputs, path) for path in found):

@@ -5,6 +5,7 @@ from posixpath import normpath
 
 from longpole.core.topology import reachable
 from longpole.files import paths
+from longpole.files.walk import describe_missing
 from longpole.frontends.pipeline.catalog import Catalog, Family, Pending
 from longpole.frontends.pipeline.instance import Instance
 from longpole.frontends.pipeline.links import Linker, Links, name_of
@@ -103,7 +104,7 @@ class FileLinker:
             links.absent = [*links.absent, paths.folder_of(pattern)]
             return
         text = next((text for text in texts if instance.patterns("inputs", [text]) == [pattern]), "")
-        problem = paths.describe_missing(self._disk.root, paths.literal(pattern), was_typed="$" not in text)
+        problem = describe_missing(self._disk.root, paths.literal(pattern), was_typed="$" not in text)
         links.fault(instance, ("inputs", text), f"task '{instance.name}': {problem}")
 
     def _for_reader(self, writers: Writers, reader: Instance) -> Writers:

@@ -10,6 +10,7 @@ from longpole.core.ids import TaskId
 from longpole.core.retry import NO_RETRY, RetryPolicy
 from longpole.core.traits import Traits
 from longpole.files import paths
+from longpole.files.walk import walk
 from longpole.frontends.pipeline.declarations import KeyPath, Pipeline, Task
 from longpole.frontends.pipeline.fan_out import Row, quoted_item
 from longpole.frontends.pipeline.variables import (
@@ -248,7 +249,7 @@ def _outputs_of(scope: Scope, source: str, values: Values, cwd: str) -> str | No
             if paths.is_plain(pattern):
                 found.append(paths.literal(pattern))
             elif pattern not in exclusions:
-                found += sorted(path for path, _ in paths.walk(scope.root, [pattern, *exclusions]))
+                found += sorted(stat.path for stat in walk(scope.root, [pattern, *exclusions]))
     if cwd:
         start = os.path.realpath(os.path.join(scope.root, cwd))
         found = [os.path.relpath(os.path.join(os.path.realpath(scope.root), path), start) for path in found]
