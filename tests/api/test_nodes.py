@@ -5,6 +5,7 @@ import dataclasses
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -163,6 +164,14 @@ def test_types_flow_through_to_results(tmp_path):
     assert checked.returncode == 0, checked.stdout
 
 
-def test_every_exported_name_exists():
-    assert all(getattr(longpole, name) is not None for name in longpole.__all__)
-    assert sorted(name for names in longpole._HOMES.values() for name in names) == sorted(longpole.__all__)
+PUBLIC = """
+    CommandFailed Context CycleError Event Graph GraphError Node Plan Result Retry RunFailed Scheduler State Task
+    TaskError TaskTimeout UsageError amdahl context merge plan run run_async run_graph run_graph_async shell task
+"""
+
+
+def test_the_public_names_are_these_and_type_checkers_see_the_same_objects():
+    assert sorted(longpole.__all__) == PUBLIC.split()
+    typed = {}
+    exec(Path(longpole.__file__).read_text().replace("TYPE_CHECKING = False", "TYPE_CHECKING = True"), typed)
+    assert all(typed[name] is getattr(longpole, name) for name in PUBLIC.split())

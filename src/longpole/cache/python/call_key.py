@@ -11,7 +11,7 @@ from hashlib import sha256
 from types import FunctionType
 from typing import Any, Final, NamedTuple
 
-from longpole.cache.python.definitions import Definitions, Part
+from longpole.cache.python.definitions import Describer, Part
 from longpole.cache.python.value_digest import (
     ATOMS,
     Definition,
@@ -41,7 +41,7 @@ class CallKeys:
     """The keys of one run. Any thread may use it."""
 
     def __init__(self, root: str) -> None:
-        self._definitions = Definitions(root)
+        self._describer = Describer(root)
         self._reaches: dict[int, Reach] = {}
         self._lock = threading.RLock()
 
@@ -72,7 +72,7 @@ class CallKeys:
         if type(value) in ATOMS:
             return sha256(encode_atom(value)).hexdigest()
         try:
-            digest, definitions = digest_value(value, self._definitions.is_library, lenient=False)
+            digest, definitions = digest_value(value, self._describer.is_library, lenient=False)
         except Unkeyable as error:
             raise Unkeyable(f"{label} {error}") from error.__cause__
         return _digest((digest, [self.reach(held).digest for held in sorted(definitions, key=name_of)]))
@@ -89,13 +89,13 @@ class CallKeys:
                 name = name_of(definition)
                 count = namesakes[name] = namesakes.get(name, 0) + 1
                 titles[id(definition)] = title = f" of {name}" if count == 1 else f" of {name} #{count}"
-                queue.append((title, self._definitions.parts(definition)))
+                queue.append((title, self._describer.parts(definition)))
             return titles[id(definition)]
 
         if isinstance(origin, Definition):
-            queue.append(("", self._definitions.parts(origin)))
+            queue.append(("", self._describer.parts(origin)))
         else:
-            queue.append(("", [("callable", self._definitions.variable(origin))]))
+            queue.append(("", [("callable", self._describer.variable(origin))]))
         for title, described in queue:
             for template, (digest, definitions) in described:
                 # Titles tell apart definitions that share a name, such as two lambdas.

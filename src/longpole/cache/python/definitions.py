@@ -31,7 +31,7 @@ _DECLARATIONS: Final = frozenset({"__slots__", "__dataclass_fields__", "__pydant
 _LAZY_IMPORT: Final[Any] = getattr(types, "LazyImportType", None)  # From Python 3.15.
 
 
-class Definitions:
+class Describer:
     """Remembers every answer, so that what tasks do to variables later in a run changes none."""
 
     def __init__(self, root: str) -> None:

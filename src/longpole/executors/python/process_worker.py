@@ -23,8 +23,8 @@ class _Attempt:
     is_watching = False
     stop: Stop | None = None
 
-    def __init__(self, worker: "_Worker", name: str, number: int) -> None:
-        self._worker = worker
+    def __init__(self, server: "_Server", name: str, number: int) -> None:
+        self._server = server
         self.name = name
         self.number = number
 
@@ -38,17 +38,17 @@ class _Attempt:
         return self.stop
 
     def grants(self, _: object) -> Grants:
-        return cast(Grants, self._worker.ask(self, message.ASK_GRANTS))
+        return cast(Grants, self._server.ask(self, message.ASK_GRANTS))
 
     def need_values(self, _: object) -> dict[str, Any]:
-        return cast(dict[str, Any], self._worker.ask(self, message.ASK_NEEDS))
+        return cast(dict[str, Any], self._server.ask(self, message.ASK_NEEDS))
 
 
 class _Relay(io.RawIOBase):
     """A stream that leads to the runner's `sys.stdout` or `sys.stderr`, such as a notebook's cell."""
 
-    def __init__(self, worker: "_Worker", kind: int, descriptor: int) -> None:
-        self._worker = worker
+    def __init__(self, server: "_Server", kind: int, descriptor: int) -> None:
+        self._server = server
         self._kind = kind
         self._descriptor = descriptor
 
@@ -59,10 +59,10 @@ class _Relay(io.RawIOBase):
         return self._descriptor
 
     def write(self, data: Any) -> int:
-        return len(data) if self._worker.tell(self._kind, bytes(data)) else os.write(self._descriptor, data)
+        return len(data) if self._server.tell(self._kind, bytes(data)) else os.write(self._descriptor, data)
 
 
-class _Worker:
+class _Server:
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._talking = threading.RLock()  # A task's own threads may print, or read its context.
@@ -181,6 +181,6 @@ def main() -> None:
     channel = Channel(os.dup(0))
     _replace_with_nothing(0)
     try:
-        _Worker(channel).serve()
+        _Server(channel).serve()
     except (EOFError, OSError, KeyboardInterrupt):
         pass  # The runner has gone, or is stopping this worker.
