@@ -119,3 +119,16 @@ def test_a_local_cluster_goes_with_its_coordinator(on_loopback, project, number)
     os.kill(runner.pid, number)
     assert "Traceback" not in runner.communicate(timeout=30)[1]
     assert project.soon(lambda: not any(map(project.alive, processes)))
+
+
+@pytest.mark.parametrize("mine", ["mine", None])
+def test_a_result_from_the_cluster_is_what_a_local_run_would_give(own_dask, project, monkeypatch, mine):
+    own_dask.add_worker("only", env={"MODE": "workers"})
+    if mine:
+        monkeypatch.setenv("MODE", mine)
+    project.write("read.sh", 'echo "$MODE" > "$1"')
+    scripts = {"named": "{ printenv MODE || echo; } > named", "hidden": "sh read.sh hidden"}
+    project.tasks({name: {"run": run, "inputs": [], "outputs": [name]} for name, run in scripts.items()})
+    assert project.run("--cluster", own_dask.address).code == 0
+    assert project.run().started == []
+    assert project.read("named") == project.read("hidden") == f"{mine or ''}\n"

@@ -10,7 +10,6 @@ from longpole.core.topology import reachable
 from longpole.core.traits import Traits
 from longpole.model.conflicts import Conflict, find_conflicts, refusal
 from longpole.model.program import Program, Request
-from longpole.planning.costs import family_of
 from longpole.project.project import Project
 from longpole.views.terminal.tables import table
 from longpole.views.terminal_text import counted
@@ -60,18 +59,20 @@ def _conflicts_of_any_target(project: Project, request: Request, whole: Program)
     Its own conflicts are too many, since `clean` and `build` never run together.
     They are also too few, since a task that orders two others may not be selected with them.
     """
-    if not any(job and job.files for job in whole.jobs):
+    if not any(spec and spec.files for spec in whole.specs):
         return []
     selecting = _selecting_edges(whole.graph)
-    jobs = whole.jobs + [None] * (len(selecting.names) - len(whole.jobs))
-    suspects = find_conflicts(Program(selecting, jobs, root=whole.root, resources=whole.resources))
+    specs = whole.specs + [None] * (len(selecting.names) - len(whole.specs))
+    suspects = find_conflicts(Program(selecting, specs, root=whole.root, resources=whole.resources))
     if not suspects:
         return []
     suspects += find_conflicts(whole)  # Each search has a limit.
     choices = [[]] if project.pipeline.default else list[list[str]]()
     declared = project.pipeline.tasks
     for name in _smallest_targets(whole.graph, selecting, suspects):
-        if (target := name if name in declared else family_of(name)) in declared and [target] not in choices:
+        if (target := name if name in declared else whole.graph.id_of(name).family) in declared and [
+            target
+        ] not in choices:
             choices.append([target])
     found: dict[frozenset[str], Conflict] = {}
     for targets in choices:
@@ -92,9 +93,9 @@ def _selecting_edges(graph: Graph) -> Graph:
         if rule.traits.resources:
             traits[name] = Traits(resources=rule.traits.resources)
     for name in graph:
-        if (family := family_of(name)) not in graph.index:
+        if (family := graph.id_of(name).family) not in graph.index:
             needs.setdefault(family, []).append(name)
-    return Graph(needs, traits=traits)
+    return Graph(needs, traits=traits, ids=graph.ids)
 
 
 def _smallest_targets(graph: Graph, selecting: Graph, suspects: Sequence[Conflict]) -> list[str]:

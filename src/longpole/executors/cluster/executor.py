@@ -1,83 +1,93 @@
 """Packs an attempt for the cluster, on the engine's worker thread, and unpacks what comes of it."""
 
 import asyncio
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping
+from functools import cache
 from time import monotonic
-from typing import Any, Final
+from typing import Any, Final, cast
 
 from longpole.executors.cluster import session
-from longpole.executors.cluster.dispatch import Dispatcher, Errand
-from longpole.executors.cluster.link import Link
-from longpole.executors.cluster.messages import Order, Report, input_token
-from longpole.executors.cluster.roster import Member, Roster
-from longpole.executors.cluster.values import Copies, Held, RemoteValue, localise
+from longpole.executors.cluster.connection import Connection
+from longpole.executors.cluster.dispatcher import Dispatcher
+from longpole.executors.cluster.messages import Header, Report, input_token
+from longpole.executors.cluster.placement import DaskWorker
+from longpole.executors.cluster.requests import DaskValue, WorkRequest
+from longpole.executors.cluster.values import Copies, RemoteValue, localise
+from longpole.executors.cluster.workers import DaskWorkers
+from longpole.executors.command.executor import CommandExecutor
 from longpole.executors.protocol import GRACE_SECONDS, Attempt, Execution, Executor
 from longpole.executors.python import shipping
-from longpole.model.program import Command, Values
+from longpole.model.program import Program
+from longpole.model.spec import TaskSpec
 
 # A larger value comes back to be stored only if its task says `cache=True`.
 LARGEST_COPIED_VALUE: Final = 32 << 20
-_CLEANUP_SUFFIX: Final = ":cleanup"
 _CLOSE_POLL_SECONDS: Final = 0.05
-# These describe a machine, so a command gets its worker's even if it names them.
-_OF_THE_MACHINE: Final = re.compile(
-    r"PATH|HOME|PWD|OLDPWD|HOSTNAME|USER|LOGNAME|SHELL|SHLVL|TMPDIR|_|CUDA_VISIBLE_DEVICES|VIRTUAL_ENV"
-    r"|(LD|DYLD|SLURM|PBS|SSH|CONDA|XDG|LONGPOLE)_\w+"
-)
+
+
+def needs_folder(spec: TaskSpec) -> bool:
+    return spec.is_command or (spec.files is not None and any(spec.files))
 
 
 class Shipper:
-    """What a run's executors share. `is_needed_here` says whose values the coordinator reads itself."""
+    """What a run's executors share."""
 
     def __init__(
         self,
-        link: Link,
-        dispatcher: Dispatcher,
-        roster: Roster,
-        is_needed_here: Callable[[Attempt], bool],
+        connection: Connection,
+        workers: DaskWorkers,
+        program: Program,
         state_folder: str | None,
+        interactive_stdout: int | None,
     ) -> None:
-        self._link = link
-        self._dispatcher = dispatcher
-        self._roster = roster
-        self._is_needed_here = is_needed_here
+        self.dispatcher = Dispatcher(connection, workers)
+        self.local_commands = cache(lambda: CommandExecutor(interactive_stdout))
+        self._connection = connection
+        self._workers = workers
+        self._program = program
         self._stores = state_folder is not None
         self._copies = Copies(state_folder)
         self._definitions = shipping.Definitions()
-        self._command_homes: dict[str, Member] = {}
+        self._ran_on: dict[str | None, DaskWorker] = {}  # A command's clean-up runs where it did.
 
     def run(self, attempt: Attempt, executor: str) -> Execution:
         if attempt.job.timeout is not None:
             attempt.host.run_deadline(attempt, False)
-        needed_here = executor == "command" or self._is_needed_here(attempt)
+        needed_here = self._is_needed_here(attempt)
         copied = not needed_here and self._must_not_run_again(attempt)
-        attempt.handle = errand = self._pack(attempt, executor, needed_here or copied)
+        attempt.handle = request = self._pack(attempt, executor, needed_here or copied)
         try:
-            errand.stop = attempt.stopping
-            work = self._see_through(errand, needed_here, copied)
-            report, held, data = self._link.wait(self._dispatcher.attend(work, errand))
+            request.stop = attempt.stopping
+            work = self._see_through(request, needed_here, copied)
+            report, held, data = self._connection.wait(self.dispatcher.stoppable(work, request))
         finally:
             attempt.handle = None
         value = error = None
         if report.error:
             error = shipping.load_error(report.error, self._definitions.by_token)
         else:
-            value = RemoteValue(held, self._fetch, self._link.loop) if held else self._load(data)
+            value = RemoteValue(held, self._fetch, self._connection.loop) if held else self._load(data)
         return Execution(value, error, left_processes=report.left_processes, seconds=report.seconds)
 
     def stop(self, attempt: Attempt) -> None:
-        if (errand := attempt.handle) and attempt.stopping:
-            self._link.loop.call_soon_threadsafe(self._dispatcher.stop, errand, attempt.stopping)
+        if (request := attempt.handle) and attempt.stopping:
+            self._connection.loop.call_soon_threadsafe(self.dispatcher.stop, request, attempt.stopping)
 
     def stop_leftovers(self, hurried: Callable[[], bool]) -> None:
-        """Ends what tasks left running on the workers."""
-        if not self._dispatcher.failure:
-            self._link.wait(self._stop_leftovers(hurried))
+        """Ends what tasks left running."""
+        if not self.dispatcher.failure:
+            self._connection.wait(self._stop_leftovers(hurried))
+        if self.local_commands.cache_info().currsize:
+            self.local_commands().close(hurried)
 
     def close(self) -> None:
         self._copies.close()
+
+    def _is_needed_here(self, attempt: Attempt) -> bool:
+        """Whether the coordinator reads the value itself."""
+        kept, decides = self._program.kept, self._program.graph.traits(attempt.task).branches
+        return attempt.job.is_command or kept is None or attempt.name in kept or bool(decides)
 
     def _must_not_run_again(self, attempt: Attempt) -> bool:
         """A second run, to replace a lost value, would be outside the engine's locks and counts."""
@@ -85,20 +95,22 @@ class Shipper:
         return (
             self._stores
             or attempt.job.files is not None
-            or not self._roster.declared.issuperset(map(str.lower, counted_here))
+            or not self._workers.declared.issuperset(map(str.lower, counted_here))
         )
 
-    def _pack(self, attempt: Attempt, executor: str, wanted_back: bool) -> Errand:
+    def _pack(self, attempt: Attempt, executor: str, wanted_back: bool) -> WorkRequest:
         job, host, name = attempt.job, attempt.host, str(attempt.name)
         definitions: dict[int, bytes] = {}
-        inputs: dict[Held, int] = {}
-        if executor == "command":
-            command = job.command(attempt.name, _Localised(host.values))
-            body = shipping.dump((_with_mentioned_variables(command), {}))
+        inputs: dict[DaskValue, int] = {}
+        if job.is_command:
+            command = job.command(attempt.name, _Localised(cast(MutableMapping[str, Any], host.values)))
+            body = shipping.dump((command._replace(env=dict(command.env), args=tuple(command.args)), {}))
         else:
             body = self._pack_call(attempt, definitions, inputs)
-        order = Order(
+        header = Header(
             name,
+            dict(host.grants(attempt)),
+            "".join(filter(str.isalnum, self._program.graph.id(attempt.task).family))[:40],
             attempt.number,
             executor,
             list(definitions.values()),
@@ -107,13 +119,15 @@ class Shipper:
             job.retry.retries,
             job.timeout is not None,
             wanted_back,
+            job.cacheable,
         )
-        errand = Errand(attempt, order, body, list(inputs), dict(host.grants(attempt)))
-        if name.endswith(_CLEANUP_SUFFIX):
-            errand.near = self._command_homes.get(name.removesuffix(_CLEANUP_SUFFIX))
-        return errand
+        request = WorkRequest(attempt, header, body, list(inputs))
+        request.needs_folder, request.pinned_to = needs_folder(job), self._ran_on.get(job.traits.undoes)
+        return request
 
-    def _pack_call(self, attempt: Attempt, definitions: dict[int, bytes], inputs: dict[Held, int]) -> bytes:
+    def _pack_call(
+        self, attempt: Attempt, definitions: dict[int, bytes], inputs: dict[DaskValue, int]
+    ) -> bytes:
         function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
         needs = attempt.host.need_values(attempt)
 
@@ -136,35 +150,33 @@ class Shipper:
             raise shipping.unpicklable(parts, error) from None
 
     async def _see_through(
-        self, errand: Errand, needed_here: bool, copied: bool
-    ) -> tuple[Report, Held | None, bytes]:
+        self, request: WorkRequest, needed_here: bool, copied: bool
+    ) -> tuple[Report, DaskValue | None, bytes]:
         """The report, and the result either as it is held on a worker or as its pickle."""
-        report, flight = await self._dispatcher.carry_out(errand)
-        future, flight.future = flight.future, None
-        if errand.order.executor == "command":
-            self._command_homes[errand.order.name] = flight.member
+        report, submission = await self.dispatcher.carry_out(request)
+        assert request.attempt
+        if request.attempt.job.is_command:
+            self._ran_on[request.header.name] = submission.worker
         needed_here |= report.is_local
         if report.error or (needed_here and report.data):
             return report, None, report.data or b""
-        held = Held(errand.order.name, report)
-        held.future, held.holder, held.errand = future, flight.member, errand
+        held = DaskValue(submission, report)
         if needed_here:
             try:
-                return report, None, await self._dispatcher.fetch(held)
+                return report, None, await self.dispatcher.fetch(held)
             finally:
-                held.let_go()
-        assert errand.attempt
-        if copied and (report.size <= LARGEST_COPIED_VALUE or errand.attempt.job.cacheable):
-            held.read_copy = self._copies.keep(report.data or await self._dispatcher.fetch(held))
-            held.errand = None
+                held.release()
+        if copied and (report.size <= LARGEST_COPIED_VALUE or request.attempt.job.cacheable):
+            held.read_copy = self._copies.keep(report.data or await self.dispatcher.fetch(held))
+            held.request = None
         else:
-            self._dispatcher.uncopied.add(held)
+            self.dispatcher.uncopied.add(held)
         return report, held, b""
 
-    def _fetch(self, held: Held) -> Any:
+    def _fetch(self, held: DaskValue) -> Any:
         if held.read_copy:
             return self._load(held.read_copy())
-        return self._load(self._link.wait(self._dispatcher.attend(self._dispatcher.fetch(held))))
+        return self._load(self._connection.wait(self.dispatcher.stoppable(self.dispatcher.fetch(held))))
 
     def _load(self, data: bytes) -> Any:
         try:
@@ -174,10 +186,7 @@ class Shipper:
 
     async def _stop_leftovers(self, hurried: Callable[[], bool]) -> None:
         def ask(now: bool) -> "asyncio.Future[Any]":
-            members = self._roster.members.values()
-            calls = [
-                self._link.call(each.address, session.stop_leftovers, each.session, now) for each in members
-            ]
+            calls = [self._workers.call(worker, session.stop_leftovers, now) for worker in self._workers]
             return asyncio.gather(*calls, return_exceptions=True)
 
         deadline = monotonic() + GRACE_SECONDS + 1
@@ -186,7 +195,7 @@ class Shipper:
             await asyncio.wait([asked], timeout=_CLOSE_POLL_SECONDS)
         if not asked.done():
             await asyncio.wait([ask(True)], timeout=1)
-        await self._dispatcher.flights.drain_output()
+        await self.dispatcher.submitter.drain_output()
 
 
 class ClusterExecutor:
@@ -194,28 +203,23 @@ class ClusterExecutor:
 
     awaits = False
 
-    def __init__(
-        self,
-        shipper: Shipper,
-        kind: str,
-        local_commands: Callable[[], Executor],
-        on_close: Callable[[Callable[[], bool]], None],
-    ) -> None:
+    def __init__(self, shipper: Shipper, kind: str, on_close: Callable[[Callable[[], bool]], None]) -> None:
         self.kills = kind in ("process", "command")
         self._shipper = shipper
         self._kind = kind
-        self._local_commands = local_commands
         self._on_close = on_close
 
-    def run(self, attempt: Attempt) -> Execution:
+    def run(self, attempt: Attempt) -> Any:
+        executor: Executor
         if attempt.job.interactive:  # The terminal is on this machine.
-            return _hand_over(attempt, self._local_commands())
-        if self._kind == "thread" and attempt.job.timeout is not None:
+            executor = self._shipper.local_commands()
+        elif self._kind == "thread" and attempt.job.timeout is not None:
             # A thread past its deadline would keep one of a shared worker's threads for as long as it liked.
-            return _hand_over(
-                attempt, ClusterExecutor(self._shipper, "process", self._local_commands, self._on_close)
-            )
-        return self._shipper.run(attempt, self._kind)
+            executor = ClusterExecutor(self._shipper, "process", self._on_close)
+        else:
+            return self._shipper.run(attempt, self._kind)
+        attempt.executor = executor
+        return executor.run(attempt)
 
     def stop(self, attempt: Attempt) -> None:
         self._shipper.stop(attempt)
@@ -224,35 +228,8 @@ class ClusterExecutor:
         self._on_close(hurried)
 
 
-def _hand_over(attempt: Attempt, executor: Executor) -> Execution:
-    attempt.executor = executor
-    execution: Execution = executor.run(attempt)
-    return execution
-
-
-class _Localised(Mapping[str, Any]):
+class _Localised(ChainMap[str, Any]):
     """Values for a command's environment, which are fetched if it reads them."""
 
-    def __init__(self, values: Values) -> None:
-        self._values = values
-
     def __getitem__(self, name: str) -> Any:
-        return localise(self._values[name], RemoteValue.fetch)
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-
-def _with_mentioned_variables(command: Command) -> Command:
-    """A command inherits its worker's environment, but the variables that it names are the user's."""
-    names = re.findall(r"\$\{?[#!]?([A-Za-z_]\w*)", command.script)
-    mentioned = {
-        name: os.environ[name] for name in names if name in os.environ and not _OF_THE_MACHINE.fullmatch(name)
-    }
-    return command._replace(env={**mentioned, **command.env}, args=tuple(command.args))
+        return localise(super().__getitem__(name), RemoteValue.fetch)

@@ -1,42 +1,43 @@
 """What the coordinator and a worker tell each other. Dask carries it all."""
 
-import marshal
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from dataclasses import dataclass, field
+from typing import Final, NamedTuple
 
-from longpole.executors.cluster.projects import Project
+from longpole.executors.cluster.projects import ProjectInfo
 from longpole.executors.protocol import Grants
 
-# An event is the ticket's serial number, one of these, and a detail.
+# An event is the submission's serial number, one of these, and a detail.
 STARTED: Final = 0
 OUTPUT: Final = 1  # Of a command.
 PRINTED: Final = 2  # By a function: whether to standard error, and the text.
 ENDED: Final = 3  # A `Report`.
-TAKEN: Final = 4  # Of no ticket, and a sign of life: how many of the worker's threads other work holds.
+HEARTBEAT: Final = 4  # Of no submission: how many of the worker's threads other work holds.
 MISSED: Final = 5  # It did not start: the positions of the inputs that were void.
 
-# A worker sends `TAKEN` at least this often.
-PULSE_SECONDS: Final = 2.0
-# The executor of an order that only makes its body a value.
+HEARTBEAT_SECONDS: Final = 2.0
+# The executor of a request that only makes its body a value.
 LITERAL: Final = "literal"
 # A worker sends no more output while this much has not been acknowledged.
 OUTPUT_WINDOW: Final = 4 << 20
 
 
 class Refused(Exception):
-    """A worker would not run a ticket: the session that it was meant for has ended."""
+    """A worker would not run a submission: the session that it was meant for has ended."""
 
 
-class Invitation(NamedTuple):
+@dataclass
+class RunInfo:
+    """What a worker is told as the run starts a session on it."""
+
     session: str
     topic: str  # For events.
     lifeline: str  # A key that the scheduler holds for as long as the coordinator is connected.
-    project: Project
+    project: ProjectInfo
+    variables: Mapping[str, str] = field(repr=False)  # Dask logs the arguments of a call that fails.
 
 
-class Profile(NamedTuple):
-    """A worker's answer to an invitation."""
-
+class WorkerInfo(NamedTuple):
     threads: int
     taken: int  # By other work.
     memory: int
@@ -47,10 +48,12 @@ class Profile(NamedTuple):
     leftovers: Sequence[str]  # This project's tasks that an ended run could not stop.
 
 
-class Order(NamedTuple):
+class Header(NamedTuple):
     """What to do, besides the body: a pickled `Command`, or a pickled call with the values of its needs."""
 
     name: str
+    grants: Grants
+    label: str = "value"  # Dask groups tasks by it.
     number: int = 1
     executor: str = LITERAL
     definitions: Sequence[bytes] = ()
@@ -59,15 +62,7 @@ class Order(NamedTuple):
     retries: int = 0
     has_deadline: bool = False
     wanted_back: bool = False
-
-
-class Ticket(NamedTuple):
-    """Leave to carry out an order once, on one worker."""
-
-    session: str
-    serial: int
-    grants: Grants
-    takes_a_thread: bool
+    cacheable: bool = False
 
 
 class Report(NamedTuple):
@@ -79,17 +74,6 @@ class Report(NamedTuple):
     tokens: Sequence[int] = ()  # Of the functions and classes that the pickle refers to.
     is_local: bool = False  # The coordinator needs the result itself: it is a mere scalar, or holds tasks.
     left_processes: bool = False
-
-
-def pack_header(ticket: Ticket, order: Order) -> bytes:
-    """As bytes, which the scheduler passes on without looking inside."""
-    fields: Any = tuple(ticket), tuple(order)
-    return marshal.dumps(fields)
-
-
-def unpack_header(header: bytes) -> tuple[Ticket, Order]:
-    ticket, order = marshal.loads(header)
-    return Ticket(*ticket), Order(*order)
 
 
 def input_token(position: int) -> int:

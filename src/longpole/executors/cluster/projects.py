@@ -15,7 +15,7 @@ class Clash(Exception):
     """Two runs need different modules of one name, which is the argument."""
 
 
-class Project(NamedTuple):
+class ProjectInfo(NamedTuple):
     root: str
     landmark: str | None  # A name in the folder, which tells it from an empty one at the same path.
     has_functions: bool = False
@@ -26,7 +26,7 @@ class Project(NamedTuple):
     def is_here(self) -> bool:
         return os.path.isdir(self.root) and os.path.lexists(os.path.join(self.root, self.landmark or ""))
 
-    def check_against(self, other: "Project") -> None:
+    def check_against(self, other: "ProjectInfo") -> None:
         for name, (file, changed) in self.modules.items():
             theirs = None if "." in name else PathFinder.find_spec(name, other.import_folders)
             is_shadowed = theirs and theirs.origin and theirs.origin != file
@@ -34,26 +34,26 @@ class Project(NamedTuple):
                 raise Clash(name)
 
 
-def describe(root: str, has_functions: bool) -> Project:
+def describe(root: str, has_functions: bool) -> ProjectInfo:
     """On the coordinator."""
     if not has_functions:
-        return Project(root, _landmark(root))
+        return ProjectInfo(root, _landmark(root))
     folders = [folder for folder in map(os.path.abspath, sys.path) if not _is_installed(folder)]
     modules = {
         name: (file, os.stat(file).st_mtime_ns) for name, file in _files(folders) if os.path.exists(file)
     }
-    return Project(root, _landmark(root), True, folders, modules)
+    return ProjectInfo(root, _landmark(root), True, folders, modules)
 
 
 class Imports:
     """On a worker: the projects whose modules can be imported."""
 
     def __init__(self) -> None:
-        self._projects: list[Project] = []
+        self._projects: list[ProjectInfo] = []
         self._modules_before: set[str] = set()
         self._added_folders: set[str] = set()
 
-    def add(self, project: Project) -> None:
+    def add(self, project: ProjectInfo) -> None:
         """Raises `Clash`."""
         importlib.invalidate_caches()
         for other in self._projects:
@@ -66,7 +66,7 @@ class Imports:
         sys.path[:0] = added
         self._added_folders.update(added)
 
-    def remove(self, project: Project) -> None:
+    def remove(self, project: ProjectInfo) -> None:
         """The next run must see its modules as they are by then."""
         self._projects.remove(project)
         kept = self._modules_before.union(*(other.modules for other in self._projects))

@@ -16,7 +16,9 @@ from xxhash import xxh3_128_digest
 
 from longpole.core.errors import TaskError
 from longpole.executors.cluster import messages
-from longpole.executors.cluster.messages import Invitation, Order, Profile, Refused, Report, Ticket
+from longpole.executors.cluster.connection import start_loop
+from longpole.executors.cluster.environment import changes_on_worker
+from longpole.executors.cluster.messages import Header, Refused, Report, RunInfo, WorkerInfo
 from longpole.executors.cluster.projects import Imports, WorkingFolder
 from longpole.executors.cluster.worker_attempt import WorkerAttempt, route_prints
 from longpole.executors.command.executor import CommandExecutor
@@ -35,7 +37,7 @@ _LARGEST_SCALAR: Final = 1 << 10
 _LARGEST_REPORTED_VALUE: Final = 16 << 10
 
 # A session that has ended stays for as long as its tasks run.
-_sessions: dict[str, "_Session"] = {}
+_sessions: dict[str, "_WorkerSession"] = {}
 _imports = Imports()
 _folder = WorkingFolder()
 
@@ -45,34 +47,37 @@ def versions() -> str:
     return f"Python {sys.version_info.major}.{sys.version_info.minor} with Longpole {version}"
 
 
-async def join(invitation: Invitation, dask_worker: Any) -> Profile:
+async def join(run: RunInfo, dask_worker: Any) -> WorkerInfo:
     for other in list(_sessions.values()):  # A run that has just died must not be in this one's way.
         if not other.ended:
             await other.check_coordinator()
-    _imports.add(invitation.project)
-    _sessions[invitation.session] = session = _Session(invitation, dask_worker)
+    _imports.add(run.project)
+    _sessions[run.session] = session = _WorkerSession(run, dask_worker)
     _settle_folder()
     route_prints(True)
     await dask_worker.plugin_add(session, session.name, catch_errors=False)
-    return Profile(
+    return WorkerInfo(
         threads=dask_worker.state.nthreads,
         taken=session.taken,
         memory=dask_worker.memory_manager.memory_limit or MEMORY_LIMIT,
         resources={name: int(amount) for name, amount in dask_worker.state.total_resources.items()},
         gpus=[unit for unit in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if unit],
-        sees_root=invitation.project.is_here,
+        sees_root=run.project.is_here,
         versions=versions(),
-        leftovers=leftovers(invitation.project.root),
+        leftovers=await leftovers(run.session, run.project.root, False),
     )
 
 
-def leftovers(root: str) -> list[str]:
-    ended = [each for each in _sessions.values() if each.ended and each.invitation.project.root == root]
-    return [attempt.name for session in ended for attempt in list(session.running.values())]
+async def leftovers(session: str, root: str, end: bool) -> list[str]:
+    """The project's tasks that go on although their session has ended. With `end`, this one ends first."""
+    if end and session in _sessions:
+        await _sessions[session].end()
+    ended = [each for each in _sessions.values() if each.ended and each.run.project.root == root]
+    return [attempt.name for each in ended for attempt in list(each.running.values())]
 
 
 def withdraw(session: str, serials: Iterable[int], how: Stop | None) -> list[int]:
-    """Voids and returns the tickets that have not started. With `how`, it stops the others."""
+    """Voids and returns the submissions that have not started. With `how`, it stops the others."""
     return _sessions[session].withdraw(serials, how) if session in _sessions else list(serials)
 
 
@@ -87,36 +92,29 @@ async def stop_leftovers(session: str, hurried: bool) -> None:
         await _sessions[session].close_executors(hurried)
 
 
-async def leave(session: str, root: str) -> list[str]:
-    """Returns the project's tasks that could not be stopped."""
-    if session in _sessions:
-        await _sessions[session].end()
-    return leftovers(root)
-
-
 def execute(header: bytes, body: bytes, *inputs: bytes | None) -> bytes | None:
     """The Dask task. Its value is the pickled result, or void (None).
 
-    A spent ticket is void, not an error, since Dask would blame the error on every result made from this one.
+    A repeat is void, not an error, since Dask would blame the error on every result made from this one.
     """
-    ticket, order = messages.unpack_header(header)
-    if (session := _sessions.get(ticket.session)) is None:
+    name, serial, *fields = marshal.loads(header)
+    if (session := _sessions.get(name)) is None:
         raise Refused(_ENDED)
-    return session.execute(ticket, order, body, inputs)
+    return session.execute(serial, Header(*fields), body, inputs)
 
 
 def _settle_folder() -> None:
     active = [session for session in _sessions.values() if session.running or not session.ended]
-    _folder.settle([session.folder for session in active if session.invitation.project.has_functions])
+    _folder.settle([session.folder for session in active if session.run.project.has_functions])
 
 
-class _Session(WorkerPlugin):
-    def __init__(self, invitation: Invitation, worker: Any) -> None:
-        self.invitation = invitation
-        self.name = f"longpole-{invitation.session}"
+class _WorkerSession(WorkerPlugin):
+    def __init__(self, run: RunInfo, worker: Any) -> None:
+        self.run = run
+        self.name = f"longpole-{run.session}"
         self.running: dict[int, WorkerAttempt] = {}
         self.ended = False
-        self.folder = invitation.project.root if invitation.project.is_here else None
+        self.folder = run.project.root if run.project.is_here else None
         self._worker = worker
         self._changed = threading.Condition()
         self._spent: set[int] = set()
@@ -126,9 +124,10 @@ class _Session(WorkerPlugin):
         self._closing: asyncio.Future[Any] | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._load_definition = lru_cache(maxsize=256)(shipping.load_definition)
+        self._variables = {each: changes_on_worker(run.variables, cacheable=each) for each in (False, True)}
         self._others = self._others_executing()
         self.taken = len(self._others)
-        self._last_heard = self._last_pulse = time.monotonic()
+        self._last_heard = self._last_heartbeat = time.monotonic()
         self._watcher = asyncio.create_task(self._watch())
 
     # On the worker's event loop.
@@ -164,7 +163,7 @@ class _Session(WorkerPlugin):
             self.ended = True
             self.withdraw(list(self.running), Stop.KILL)
             self._changed.notify_all()
-        _imports.remove(self.invitation.project)
+        _imports.remove(self.run.project)
         _settle_folder()
         await self.close_executors(hurried=True)
 
@@ -176,7 +175,7 @@ class _Session(WorkerPlugin):
 
     async def check_coordinator(self) -> None:
         """Ends the session if its coordinator has gone, or this worker has lost the scheduler."""
-        key = self.invitation.lifeline
+        key = self.run.lifeline
         try:
             states = await asyncio.wait_for(
                 self._worker.scheduler.get_task_status(keys=[key]), _CUT_OFF_SECONDS
@@ -197,71 +196,71 @@ class _Session(WorkerPlugin):
         finally:  # Also when a signal has cancelled everything on the worker's loop.
             await self.teardown(self._worker)
             self._worker.plugins.pop(self.name, None)
-            del _sessions[self.invitation.session]
+            del _sessions[self.run.session]
             _settle_folder()
             route_prints(bool(_sessions))
             if self._loop:
                 self._loop.call_soon_threadsafe(self._loop.stop)
 
     def _others_executing(self) -> set[Any]:
-        run_id = self.invitation.session.partition("-")[0]
+        run_id = self.run.session.partition("-")[0]
         return {task.key for task in self._worker.state.executing if run_id not in str(task.key)}
 
     def _report_taken_threads(self) -> None:
         """Only tasks that last count. Waiting behind a brief one costs little."""
         before, self._others = self._others, self._others_executing()
         taken, now = len(before & self._others), time.monotonic()
-        if not self.ended and (taken != self.taken or now > self._last_pulse + messages.PULSE_SECONDS):
-            self.taken, self._last_pulse = taken, now
-            self._send(-1, messages.TAKEN, taken)
+        if not self.ended and (
+            taken != self.taken or now > self._last_heartbeat + messages.HEARTBEAT_SECONDS
+        ):
+            self.taken, self._last_heartbeat = taken, now
+            self._send(-1, messages.HEARTBEAT, taken)
 
     # On Dask's threads.
 
-    def execute(self, ticket: Ticket, order: Order, body: bytes, inputs: Sequence[Any]) -> bytes | None:
-        if order.executor in ("thread", "async") and self.folder != _folder.current:  # Another run has it.
-            order = order._replace(executor="process")
-        if order.executor == "process":
-            order = order._replace(root=order.root or self.folder or _folder.home)
-        attempt = WorkerAttempt(
-            order, ticket, self.invitation.project.root, partial(self._send_output, ticket.serial)
-        )
+    def execute(self, serial: int, header: Header, body: bytes, inputs: Sequence[Any]) -> bytes | None:
+        if header.executor in ("thread", "async") and self.folder != _folder.current:  # Another run has it.
+            header = header._replace(executor="process")
+        if header.executor == "process":
+            header = header._replace(root=header.root or self.folder or _folder.home)
+        attempt = WorkerAttempt(header, serial, self.run.project.root, partial(self._send_output, serial))
         with self._changed:
             if self.ended:
                 raise Refused(_ENDED)
-            if ticket.serial in self._spent:
+            if serial in self._spent:
                 return None
-            self._spent.add(ticket.serial)
+            self._spent.add(serial)
             if void := [position for position, data in enumerate(inputs) if data is None]:
-                self._send(ticket.serial, messages.MISSED, void)
+                self._send(serial, messages.MISSED, void)
                 return None
-            attempt.executor = self._executor(order.executor)
-            self.running[ticket.serial] = attempt
+            attempt.executor = self._executor(header.executor)
+            self.running[serial] = attempt
         try:
-            if not ticket.takes_a_thread:
+            if not header.grants.get("cpu"):
                 secede()
-            if order.executor == messages.LITERAL:
+            if header.executor == messages.LITERAL:
                 report, data = Report(), body
             else:
-                report, data = self._carry_out(attempt, order, body, inputs)
+                report, data = self._carry_out(attempt, header, body, inputs)
         finally:
-            attempt.load(None, {})
-            del self.running[ticket.serial]
+            attempt.unload()
+            del self.running[serial]
         if self.ended:
             raise Refused(_ENDED)
         attempt.flush()
-        self._send(ticket.serial, messages.ENDED, tuple(report))
+        self._send(serial, messages.ENDED, tuple(report))
         return data
 
     def _carry_out(
-        self, attempt: WorkerAttempt, order: Order, body: bytes, inputs: Iterable[bytes]
+        self, attempt: WorkerAttempt, header: Header, body: bytes, inputs: Iterable[bytes]
     ) -> tuple[Report, Any]:
         known = shipping.Known()
         try:
-            for definition in order.definitions:
+            for definition in header.definitions:
                 known.learn(self._load_definition(definition))
             for position, data in enumerate(inputs):
                 known[messages.input_token(position)] = shipping.load(data, known)
-            attempt.load(*shipping.load(body, known))
+            attempt.load(shipping.load(body, known), self._variables[header.cacheable])
         except Exception as error:
             failure = shipping.unloadable(f"on worker {self._worker.address}, the call", error)
             if isinstance(error, ImportError):
@@ -269,7 +268,7 @@ class _Session(WorkerPlugin):
                     f"{failure}; workers need the same packages, and the project's modules at the same path"
                 )
             return Report(error=shipping.dump_error(failure)), None
-        if order.has_deadline:
+        if header.has_deadline:
             self._send(attempt.task, messages.STARTED, None)
         began = time.monotonic()
         execution = Execution()
@@ -279,7 +278,7 @@ class _Session(WorkerPlugin):
             if execution.error is not None:
                 raise execution.error
             report, result = _report(
-                execution.value, time.monotonic() - began, known.token_of, order.wanted_back
+                execution.value, time.monotonic() - began, known.token_of, header.wanted_back
             )
         except BaseException as error:
             report = Report(time.monotonic() - began, shipping.dump_error(error, known.token_of))
@@ -308,8 +307,7 @@ class _Session(WorkerPlugin):
         if name != "async":
             return ThreadExecutor()  # Made here, so that the task sees the context variables that Dask sets.
         if self._loop is None:  # Not the worker's own, which a task could block.
-            self._loop = asyncio.new_event_loop()
-            threading.Thread(target=_serve, args=(self._loop,), name="longpole-loop", daemon=True).start()
+            self._loop, _ = start_loop("longpole-loop")
         return CoroutineExecutor()
 
     def _send_output(self, serial: int, kind: int, detail: object, size: int) -> None:
@@ -320,13 +318,8 @@ class _Session(WorkerPlugin):
             self._send(serial, kind, detail)
 
     def _send(self, serial: int, kind: int, detail: Any) -> None:
-        event = marshal.dumps((self.invitation.session, serial, kind, detail))
-        self._worker.log_event(self.invitation.topic, event)
-
-
-def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.get_loop().run_forever()
+        event = marshal.dumps((self.run.session, serial, kind, detail))
+        self._worker.log_event(self.run.topic, event)
 
 
 def _report(

@@ -1,54 +1,16 @@
-"""Results that stay on workers, and what is needed to have them again if a worker is lost."""
+"""Results that stay on workers, as the engine sees them, and the coordinator's copies."""
 
 import asyncio
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from longpole.core.units import format_size
-from longpole.executors.cluster.messages import Report
-from longpole.executors.cluster.roster import Member
+from longpole.executors.cluster.requests import DaskValue
 from longpole.executors.protocol import Remote
-
-if TYPE_CHECKING:
-    from longpole.executors.cluster.dispatch import Errand
-
-
-class Held:
-    """One result, as the loop's thread sees it. It outlives its data if a later result was made from it."""
-
-    future: Any = None
-    holder: Member | None = None
-    errand: "Errand | None" = None  # What made it, unless there is a copy.
-    read_copy: Callable[[], bytes] | None = None
-    restoring: "asyncio.Task[None] | None" = None
-
-    def __init__(self, name: str, report: Report) -> None:
-        self.name = name
-        self.size = report.size
-        self.digest = report.digest
-        self.tokens: Sequence[int] = report.tokens
-        self.users = 1
-
-    @property
-    def is_missing(self) -> bool:
-        if self.future is None or self.holder is None:
-            return True
-        # A worker that retires in good order hands its data on.
-        return self.future.status != "finished" and (self.future.status != "pending" or self.holder.gone)
-
-    def disown(self, key: object) -> None:
-        """Dask no longer has the result under this key, whatever its future says."""
-        if self.future and self.future.key == key:
-            self.future = None
-
-    def let_go(self) -> None:
-        self.users -= 1
-        if not self.users:
-            self.future = None  # Dask drops the data with the last future.
 
 
 class Copies:
@@ -81,7 +43,9 @@ class Copies:
 class RemoteValue(Remote):
     """What the engine holds in place of a result. The workers drop the result when the engine drops this."""
 
-    def __init__(self, held: Held, fetch: Callable[[Held], Any], loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self, held: DaskValue, fetch: Callable[[DaskValue], Any], loop: asyncio.AbstractEventLoop
+    ) -> None:
         self.held = held
         self._fetch = fetch
         self._loop = loop
@@ -111,7 +75,7 @@ class RemoteValue(Remote):
 
     def __del__(self) -> None:
         try:
-            self._loop.call_soon_threadsafe(self.held.let_go)
+            self._loop.call_soon_threadsafe(self.held.release)
         except RuntimeError:  # The run is over, and the connection with it.
             pass
 

@@ -1,17 +1,18 @@
-"""Lets the ordinary executors run on a worker: the attempt, job and host that they expect, and its prints."""
+"""Lets the ordinary executors run on a worker: the attempt and host that they expect, and its prints."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Final, TextIO, cast
 
 from longpole.core.retry import RetryPolicy
 from longpole.executors.cluster import messages
-from longpole.executors.cluster.messages import Order, Ticket
+from longpole.executors.cluster.messages import Header
 from longpole.executors.protocol import Attempt, Grants, Host
 from longpole.executors.python.context import CURRENT_ATTEMPT
 from longpole.model.spec import Call, Command, TaskSpec
 
 _LONGEST_HELD_TEXT: Final = 64 << 10
+_NOT_LOADED: Final = TaskSpec(Command(""))
 
 
 class _Host:
@@ -35,21 +36,23 @@ class WorkerAttempt(Attempt):
     """`send_output` takes an event's kind, detail and size."""
 
     def __init__(
-        self, order: Order, ticket: Ticket, root: str, send_output: Callable[[int, Any, int], None]
+        self, header: Header, serial: int, root: str, send_output: Callable[[int, Any, int], None]
     ) -> None:
-        self._host = _Host(root, ticket.grants, send_output)
-        super().__init__(
-            cast(Host, self._host),
-            ticket.serial,
-            order.name,
-            TaskSpec(Call(str), retry=RetryPolicy(order.retries)),
-        )
-        self.number, self.root, self.env = order.number, order.root, order.env
+        self._host = _Host(root, header.grants, send_output)
+        self._retry = RetryPolicy(header.retries)
+        super().__init__(cast(Host, self._host), serial, header.name, _NOT_LOADED)
+        self.number, self.root, self.env = header.number, header.root, header.env
         self._unsent = {False: "", True: ""}
 
-    def load(self, work: Any, needs: dict[str, Any]) -> None:
-        self.job = TaskSpec(work if isinstance(work, Command) else Call(*work or [str]), retry=self.job.retry)
-        self._host.values = needs
+    def load(self, body: Any, variables: Mapping[str, str | None]) -> None:
+        """A command's own variables go over these."""
+        work, needs = body
+        action = work._replace(env={**variables, **work.env}) if isinstance(work, Command) else Call(*work)
+        self.job, self._host.values = TaskSpec(action, retry=self._retry), needs
+
+    def unload(self) -> None:
+        """Frees the arguments, since the attempt lives on while its background processes write."""
+        self.job, self._host.values = _NOT_LOADED, {}
 
     def print(self, is_error: bool, text: str) -> None:
         self._unsent[is_error] += text

@@ -16,7 +16,7 @@ from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
-from longpole.executors.command.trees import Tree, Trees
+from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.model.program import Command
 
@@ -39,7 +39,7 @@ class CommandExecutor:
         """`interactive_stdout` is a descriptor that interactive commands get in place of standard output."""
         self._trees = Trees()
         self._launcher = Launcher(self._trees, interactive_stdout)
-        self._latest_trees: dict[str, Tree] = {}  # Of tasks that may be tried again.
+        self._latest_trees: dict[str, ProcessTree] = {}  # Of tasks that may be tried again.
         self._followers: list[threading.Thread] = []
         self._all_ended = False
         if (
@@ -88,7 +88,7 @@ class CommandExecutor:
                 self._followers.pop()
 
     def _supervise(
-        self, attempt: Attempt, tree: Tree, pid: int, pipes: Pipes, terminal: "Terminal | None"
+        self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: "Terminal | None"
     ) -> int:
         """Passes on output until the main process has exited or, once stopped, the whole tree is gone."""
         status = None
@@ -122,7 +122,9 @@ class CommandExecutor:
         finally:
             attempt.handle = None
 
-    def _settle(self, attempt: Attempt, command: Command, tree: Tree, pipes: Pipes, *, failed: bool) -> bool:
+    def _settle(
+        self, attempt: Attempt, command: Command, tree: ProcessTree, pipes: Pipes, *, failed: bool
+    ) -> bool:
         """Deals with what the command left in the background, and says whether any of it lives on."""
         may_retry = attempt.number <= attempt.job.retry.retries
         search = (
@@ -146,7 +148,7 @@ class CommandExecutor:
             self._latest_trees[attempt.name] = tree
         return lives_on
 
-    def _end(self, tree: Tree, attempt: Attempt) -> None:
+    def _end(self, tree: ProcessTree, attempt: Attempt) -> None:
         self._trees.end(tree, lambda: attempt.stopping is Stop.KILL)
 
     def _follow(self, pipes: Pipes) -> None:

@@ -10,7 +10,7 @@ from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.process_table import MARK_VARIABLE
-from longpole.executors.command.trees import Tree, Trees
+from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt
 from longpole.model.program import TERMINAL, Command
 
@@ -34,7 +34,7 @@ class Launcher:
 
     def start(
         self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
-    ) -> tuple[Tree, int]:
+    ) -> tuple[ProcessTree, int]:
         """Waits, rather than fails, while other commands hold all the descriptors or processes allowed."""
         started = self._try(attempt, command, pipes, value)
         if started is None:
@@ -58,7 +58,7 @@ class Launcher:
 
     def _try(
         self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
-    ) -> tuple[Tree, int] | None:
+    ) -> tuple[ProcessTree, int] | None:
         folder = _folder(attempt, command.cwd)
         environment = self._environment(attempt, command, folder)
         writing: list[int] = []

@@ -29,7 +29,7 @@ _LONGEST_PAUSE: Final = 0.05
 _PID_CYCLE_SECONDS: Final = 0.5
 
 
-class Tree:
+class ProcessTree:
     leader: int | None = None  # None once the number could be handed out again.
     slot = 0  # The guardian's.
     born = 0.0
@@ -54,7 +54,7 @@ class Trees:
         self._numbers = count()
         self._guardian: Guardian | None = None
         self._began = 0.0
-        self._led: dict[int, Tree] = {}
+        self._led: dict[int, ProcessTree] = {}
         self._searching = threading.Lock()
         self._searched: tuple[float, set[bytes]] = (
             0.0,
@@ -62,29 +62,29 @@ class Trees:
         )  # When the latest search began, and what it found.
         # The rest is shared with the thread, under `_changed`.
         self._changed = threading.Condition()
-        self._stopping: set[Tree] = set()
-        self._lingering: set[Tree] = set()
+        self._stopping: set[ProcessTree] = set()
+        self._lingering: set[ProcessTree] = set()
         self._thread: threading.Thread | None = None
         self._tending = False
         self._news = False
 
-    def new(self) -> Tree:
+    def new(self) -> ProcessTree:
         if self._guardian is None:
             with self._changed:
                 if self._guardian is None:
                     self._began = time.monotonic()
                     self._guardian = Guardian(self._mark)
         mark = b"%s.%d" % (self._mark, next(self._numbers))
-        return Tree(mark, self._enclosing + mark)
+        return ProcessTree(mark, self._enclosing + mark)
 
-    def adopt(self, tree: Tree, leader: int) -> None:
+    def adopt(self, tree: ProcessTree, leader: int) -> None:
         assert self._guardian is not None
         tree.slot = self._guardian.watch(leader)
         tree.born = time.monotonic()
         tree.leader = leader
         self._led[leader] = tree
 
-    def release(self, tree: Tree, *, search: bool = False) -> bool:
+    def release(self, tree: ProcessTree, *, search: bool = False) -> bool:
         """After the leader was reaped: whether anything lives on. If so, `close` stops it.
 
         With `search`, processes that left the leader's group count too. `close` finds those either way.
@@ -100,7 +100,7 @@ class Trees:
         self._forget_leader(tree)
         return search and not tree.gone and self._any_marked(tree.mark, leader, tree.born)
 
-    def stop(self, tree: Tree, how: Stop) -> None:
+    def stop(self, tree: ProcessTree, how: Stop) -> None:
         """Has the signal sent, once, and returns without waiting."""
         with self._changed:
             if not tree.gone and (tree.asked is None or how > tree.asked):
@@ -108,14 +108,14 @@ class Trees:
                 self._stopping.add(tree)
                 self._wake()
 
-    def wait(self, tree: Tree, timeout: float | None = None) -> bool:
+    def wait(self, tree: ProcessTree, timeout: float | None = None) -> bool:
         """After `stop`: whether the tree went in that time."""
         if not tree.gone:
             with self._changed:
                 self._changed.wait_for(lambda: tree.gone, timeout)
         return tree.gone
 
-    def end(self, tree: Tree, hurried: Callable[[], bool]) -> None:
+    def end(self, tree: ProcessTree, hurried: Callable[[], bool]) -> None:
         """Terminates the tree, kills it after the grace period or once `hurried()`, and waits for that."""
         deadline = time.monotonic() + GRACE_SECONDS
         while not tree.gone:
@@ -127,7 +127,7 @@ class Trees:
         if (guardian := self._guardian) is None:
             return
         if self._led or self._any_marked(self._mark, guardian.pid, self._began):
-            self.end(Tree(self._mark, b""), hurried)
+            self.end(ProcessTree(self._mark, b""), hurried)
         with self._changed:
             self._lingering.clear()
             self._changed.notify_all()
@@ -150,7 +150,7 @@ class Trees:
         except OSError:  # Out of descriptors. Taking it for granted is the safe side.
             return True
 
-    def _forget_leader(self, tree: Tree) -> None:
+    def _forget_leader(self, tree: ProcessTree) -> None:
         leader, tree.leader = tree.leader, None
         # Two threads may get here for one tree, and only one finds the entry.
         if leader is not None and self._led.pop(leader, None) is not None and self._guardian is not None:
@@ -184,7 +184,7 @@ class Trees:
             if stopping:
                 self._signal_round(stopping)
 
-    def _signal_round(self, stopping: list[Tree]) -> None:
+    def _signal_round(self, stopping: list[ProcessTree]) -> None:
         try:
             table = ProcessTable()
         except OSError:  # Out of descriptors or processes. Killing the groups frees some.
@@ -199,7 +199,7 @@ class Trees:
                 self._stopping.difference_update(gone)
                 self._changed.notify_all()
 
-    def _signal(self, tree: Tree, table: ProcessTable) -> bool:
+    def _signal(self, tree: ProcessTree, table: ProcessTable) -> bool:
         """Sends what is due, and says whether the tree is gone."""
         leader, asked = tree.leader, tree.asked
         leaders = set(self._led) if tree.mark == self._mark else {leader} if leader else set()

@@ -20,7 +20,7 @@ from typing import Any, Final
 from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.process_table import MARK_VARIABLE
-from longpole.executors.command.trees import Tree, Trees
+from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.executors.python import process_channel as message
 from longpole.executors.python import shipping
@@ -44,7 +44,7 @@ class _Worker:
         self._sent_bytes = 0
         self._unsent: dict[int, bytes] = {}
         self.last_heard = 0.0
-        self.tree: Tree = trees.new()
+        self.tree: ProcessTree = trees.new()
         ours, theirs = socket.socketpair()
         with ours, theirs:
             for end in (ours, theirs):

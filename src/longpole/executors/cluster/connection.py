@@ -27,29 +27,40 @@ def unwatched(future: F) -> F:
     return future
 
 
+def start_loop(name: str) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """An event loop on a thread of its own. Stopping it cancels its tasks and closes it."""
+    loop = asyncio.new_event_loop()
+
+    def serve() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.get_loop().run_forever()
+
+    thread = threading.Thread(target=serve, name=name, daemon=True)
+    thread.start()
+    return loop, thread
+
+
 class _Client(Client):
     async def _reconnect(self) -> None:
         """The scheduler has dropped all that the run held. Dask would try again, and log a traceback."""
         self.scheduler_comm = None
 
 
-class Link:
+class Connection:
     """`client` may be used only on `loop`."""
 
     client: Any = None
-    _held: Any = None  # The future of the lifeline.
+    _lifeline_future: Any = None
 
     def __init__(self) -> None:
         self.run_id = os.urandom(8).hex()
         self.topic = f"longpole-{self.run_id}"
         self.lifeline = f"longpole-lifeline-{self.run_id}"
-        self.loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._serve, name="longpole-cluster", daemon=True)
-        self._thread.start()
+        self.loop, self._thread = start_loop("longpole-cluster")
 
     @property
     def is_connected(self) -> bool:
-        return bool(self.client.status == "running" and self._held.status != "cancelled")
+        return bool(self.client.status == "running" and self._lifeline_future.status != "cancelled")
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """For other threads: does the work on the loop."""
@@ -104,20 +115,16 @@ class Link:
             **options, name="longpole", asynchronous=True, set_as_default=False, timeout=seconds
         )
         await self.client
-        self._held = self.client.submit(int, key=self.lifeline)
+        self._lifeline_future = self.client.submit(int, key=self.lifeline)
         while not (await self.client.scheduler.get_task_status(keys=[self.lifeline]))[self.lifeline]:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _disconnect(self) -> None:
         try:
-            if self._held and self.is_connected:
+            if self._lifeline_future and self.is_connected:
                 # The scheduler would keep the run's last events, output included, for as long as it lives.
                 await self.client.run_on_scheduler(
                     lambda topic, dask_scheduler: dask_scheduler._broker.truncate(topic), self.topic
                 )
         finally:
             await self.client.close()
-
-    def _serve(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.get_loop().run_forever()
