@@ -10,6 +10,7 @@ from longpole.core.traits import Traits
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimator
 from longpole.planning.forecast import time_left
+from longpole.planning.snapshot import Snapshot
 
 
 class Run:
@@ -19,11 +20,8 @@ class Run:
         self.machine = Machine(graph, self.order, jobs)
 
     def left(self, elapsed=None, states=None):
-        machine = self.machine
-        states, branches = bytes(states or machine.states), machine.outcomes.branches
-        return time_left(
-            machine.graph, self.estimates, self.order, machine.jobs, {}, states, elapsed or {}, branches
-        )
+        snapshot = Snapshot.of(self.machine, self.estimates, {})
+        return time_left(snapshot._replace(states=bytes(states or snapshot.states)), elapsed or {})
 
 
 @pytest.mark.parametrize("policy", ["auto", "critical-path", "count", "waves"])

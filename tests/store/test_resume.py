@@ -38,7 +38,7 @@ def test_a_resumed_run_that_dies_can_be_resumed_again(project):
         "cached",
         "cached",
         "succeeded",
-        "pending",
+        "running",
     ]
     project.write("go", "")
     assert project.run("--resume").started == ["third"]

@@ -1,18 +1,17 @@
-"""The engine's view of everything that outlasts an attempt: files, locks, journal and cache.
+"""What the engine asks of the cache: whether a task must run, and to keep what came of it.
 
 Only one thread at a time *drives* the engine. Methods marked "driving" are called by that thread, and hold up
 the whole run while they last. The others are called on worker threads, several at once.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from longpole.core.events import Event
-from longpole.core.machine import Machine
-from longpole.core.order import Order
-from longpole.executors.protocol import Attempt, Host
-from longpole.model.program import Growth
-from longpole.planning.costs import Estimates
+from longpole.core.decision import Outcomes
+from longpole.executors.protocol import Attempt, Execution, Host
+
+if TYPE_CHECKING:
+    from longpole.store.journal import OpenRun
 
 
 class Reused(NamedTuple):
@@ -20,6 +19,18 @@ class Reused(NamedTuple):
 
     value: Any
     reason: str
+    seconds: float | None = None  # How long it took when it ran.
+
+
+class Ending(NamedTuple):
+    """A task has succeeded or failed for good, and was not reused."""
+
+    task: int
+    attempt: Attempt
+    value: Any = None
+    branch: str | None = None
+    failed: bool = False
+    allowed: bool = False  # Its dependents run although it failed.
 
 
 class TooSlow(Exception):
@@ -34,51 +45,42 @@ class Busy(Exception):
         self.is_free = is_free  # Polled while the task waits without a slot. It must not block.
 
 
-class Keeper(Protocol):
-    # If false, only tasks whose job has `files` are passed to `begin`, `complete` and `release`, and
-    # `checks`, `check`, `record`, `grew` and `observe` are never called.
-    records: bool
+class AttemptHooks(Protocol):
+    """All that a run with no store needs, and then only for tasks that have files."""
 
-    def open(self, machine: Machine, host: Host) -> None:
-        """Before any task starts. `machine.graph` and `program.jobs` grow during the run."""
+    def begin(self, attempt: Attempt) -> Reused | str:
+        """Makes ready for the executor, and says why the task runs. It may raise `Busy` or `TaskError`."""
 
-    def replan(self, order: Order, estimates: Estimates) -> None:
-        """Driving: the order that the run began with was provisional, and this one replaces it."""
+    def finish(self, attempt: Attempt, execution: Execution) -> None:
+        """Follows each `begin` that gave a reason to run. An attempt that was stopped has an error too.
 
-    def checks(self, task: int) -> bool:
-        """Driving, or before `open`: whether this task, just decided, might be reused."""
+        The value may yet turn out to add tasks. Raising `TaskError` fails the attempt.
+        """
+
+
+class Rebuilder(AttemptHooks, Protocol):
+    def open(self, run: "OpenRun", outcomes: Outcomes, host: Host) -> None:
+        """Before any task starts. The program grows during the run."""
+
+    def may_reuse(self, task: int) -> bool:
+        """Driving, or before `open`: whether this task, just decided, is worth a `check`."""
 
     def check(self, task: int, *, quick: bool) -> Reused | None:
         """Whether the task can be reused, restoring its outputs if so. It takes no slot.
 
-        With `quick` it is driving, and raises `TooSlow` to be called again on a thread of the restore lane.
+        With `quick` it is driving, and raises `TooSlow` to be called again on a thread.
         `Busy` makes the task wait and be checked again. `TaskError` fails it.
         """
 
-    def begin(self, attempt: Attempt) -> Reused | None:
-        """Before the executor: locks, folders, isolation. It may raise `Busy` or `TaskError`."""
+    def save(self, endings: Sequence[Ending]) -> Sequence[Any]:
+        """Driving: makes results durable, before any dependent starts. It must not raise for a failed write.
 
-    def complete(self, attempt: Attempt) -> None:
-        """After the executor returned `attempt.value` unstopped: checks, places and stores its outputs.
-
-        The value may yet turn out to add tasks. `TaskError` fails the attempt.
+        Returns for each task the plain data that the journal keeps for a resumed run, or None.
+        A task that returned tasks comes here once they have ended, with its final value and a new attempt.
         """
 
-    def release(self, attempt: Attempt) -> None:
-        """After every `begin` that returned, whatever followed."""
-
-    def record(self, attempts: Sequence[Attempt]) -> None:
-        """Driving: makes these live results durable, before the scheduler hears of them.
-
-        They include hits (`attempt.reused` is set) and steps, which were never passed to `begin`. A task that
-        returned tasks comes here once, as a step, with its final value. It must not raise for a failed write.
-        """
-
-    def grew(self, task: int, growth: Growth, added: range) -> None:
+    def grew(self, task: int, added: range) -> None:
         """Driving: the task added others. None of them has been decided yet."""
 
-    def observe(self, event: Event) -> None:
-        """Every event, output included, one at a time and before any other listener."""
-
-    def close(self) -> None:
-        """After `RunFinished`, or after an error in the engine."""
+    def close(self, succeeded: bool) -> None:
+        """After the last task, or after an error in the engine. The journal is still open."""

@@ -1,69 +1,44 @@
-"""The keeper of a run that has a store."""
+"""The rebuilder of a run that has a store."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from longpole.cache.findings import FAIL, RESTORE, REUSE, RUN, SET_UP, Finding
 from longpole.cache.judge import Judge
 from longpole.cache.output_locks import RUNS_VARIABLE, Claims, enclosing_runs
-from longpole.cache.protocol import Reused, TooSlow
-from longpole.cache.recorder import Recorder
+from longpole.cache.protocol import Ending, Reused, TooSlow
 from longpole.cache.saver import Draft, Saver
 from longpole.cache.values import NOTHING, Unstorable, files_of, load_value
-from longpole.core import events
 from longpole.core.collector import PausedCollector
+from longpole.core.decision import Outcomes
 from longpole.core.errors import TaskError, some_names
-from longpole.core.machine import Machine
-from longpole.core.order import Order
-from longpole.core.states import State
-from longpole.executors.protocol import Attempt, Host
+from longpole.executors.protocol import Attempt, Execution, Host
 from longpole.files.digests import hash_file
-from longpole.model.program import Growth, Job, Program, Request
-from longpole.planning.costs import Estimates
+from longpole.model.program import Job, Program
+from longpole.store.facts import ALIASES, VOID
+from longpole.store.journal import OpenRun, Run
 from longpole.store.state import Store
 
 if TYPE_CHECKING:
     from longpole.cache.workspace import Workspace
 
-_SKIPS = {
-    "upstream_failed": "'{cause}' did not succeed",
-    "branch_not_taken": "its branch was not taken",
-    "upstream_skipped": "what it needs was skipped",
-}
 
-
-class StoreKeeper:
+class StoreRebuilder:
     """A task's outputs stay locked from `begin` until its result is committed, so that a run that waited for
     them finds the entry."""
 
-    records = True
-
-    def __init__(
-        self,
-        program: Program,
-        store: Store,
-        *,
-        request: Request,
-        order: Order,
-        estimates: Estimates,
-        jobs: int,
-        force: bool = False,
-        resume: bool = False,
-    ) -> None:
+    def __init__(self, program: Program, store: Store, *, force: bool, resumed: Run | None) -> None:
         self._program = program
         self._store = store
-        self._request = request
-        self._plan = order, estimates
-        self._jobs = jobs
         self._force = force
         self._enclosing = enclosing_runs()
         self._past = None
-        if resume and (unfinished := store.journal.unfinished()):
+        if resumed:
             from longpole.cache.resumed import Past
 
-            self._past = Past(store.journal, unfinished)
+            self._past = Past(store.journal, resumed)
         self._resumes = self._past is not None and not force
         self._looks_up = not force and not store.cache.is_empty()
         self._misses: dict[int, Finding] = {}
@@ -71,33 +46,18 @@ class StoreKeeper:
         self._children: dict[int, list[int]] = {}
         self._hits: list[bytes] = []
         self._examined: list[tuple[str, Finding]] = []
-        self._status = "failed"
-        self._is_open = False
 
-    def replan(self, order: Order, estimates: Estimates) -> None:
-        self._recorder.planned(order, estimates)
-
-    def open(self, machine: Machine, host: Host) -> None:
+    def open(self, run: OpenRun, outcomes: Outcomes, host: Host) -> None:
         program, store, past = self._program, self._store, self._past
-        self._machine = machine
-        resources = {
-            name: size if isinstance(size, int) else list(size) for name, size in program.resources.items()
-        }
-        self._run = run = store.journal.start(
-            self._request, self._jobs, resources, past.run if past else None, self._enclosing
-        )
+        self._run = run
         self._env = {RUNS_VARIABLE: " ".join([*self._enclosing, run.mark])}
         locks = store.database.locks if store.database.writable else None
         self._claims = Claims(locks, program.root, run.mark, self._enclosing)
         self._judge = judge = Judge(
-            program, store, machine.outcomes, host.values, run=run.id, force=self._force, past=past
+            program, store, outcomes, host.values, run=run.id, force=self._force, past=past
         )
         self._saver = Saver(judge, store, run, host.notice)
         self._notice = host.notice
-        self._recorder = Recorder(store, run, program.graph)
-        self._recorder.planned(*self._plan)
-        self._recorder.commit()
-        self._is_open = True
         with PausedCollector():
             judge.subjects.prepare(range(len(program.jobs)))
         if judge.resumed and judge.resumed.has_set_ups:
@@ -107,7 +67,7 @@ class StoreKeeper:
         elif judge.resumed:
             judge.resumed.finished_with = ()
 
-    def checks(self, task: int) -> bool:
+    def may_reuse(self, task: int) -> bool:
         job = self._program.jobs[task]
         return self._resumes or (self._looks_up and job is not None and job.cacheable)
 
@@ -128,7 +88,7 @@ class StoreKeeper:
             self._misses[task] = finding
         return reused
 
-    def begin(self, attempt: Attempt) -> Reused | None:
+    def begin(self, attempt: Attempt) -> Reused | str:
         task, name, job, judge = attempt.task, attempt.name, attempt.job, self._judge
         attempt.env = self._env
         finding = self._misses.get(task)
@@ -145,54 +105,51 @@ class StoreKeeper:
                 raise
         self._drafts[task] = draft = Draft(attempt, finding)
         draft.follows = judge.subjects.tokens(task)
-        if attempt.number == 1:
-            self._store.logs.clear(name)
-        return None
+        return "; ".join(finding.reasons)
 
-    def complete(self, attempt: Attempt) -> None:
-        draft, job = self._drafts[attempt.task], attempt.job
-        if job.files is not None:
-            self._workspace.collect(attempt)
-        if job.files is not None or job.executor == "command":
-            self._saver.take_files(draft)
-        has_more = attempt.value is not None or job.cacheable
-        if has_more and not (self._program.can_grow and self._program.adds_tasks(attempt.value)):
-            self._saver.take_value(draft, attempt)
-        attempt.memo = draft
+    def finish(self, attempt: Attempt, execution: Execution) -> None:
+        draft, job, succeeded = self._drafts.get(attempt.task), attempt.job, False
+        try:
+            if draft and execution.error is None:
+                draft.left_processes, value = execution.left_processes, execution.value
+                if job.files is not None:
+                    self._workspace.collect(attempt)
+                if job.files is not None or job.executor == "command":
+                    self._saver.take_files(draft)
+                has_more = value is not None or job.cacheable
+                if has_more and not (self._program.can_grow and self._program.adds_tasks(value)):
+                    self._saver.take_value(draft, value)
+                succeeded = True
+        finally:
+            if job.files is not None:
+                self._workspace.discard(attempt)
+                if not succeeded:
+                    self._claims.release(attempt.task)
 
-    def release(self, attempt: Attempt) -> None:
-        if attempt.job.files is not None:
-            self._workspace.discard(attempt)
-            if attempt.memo is None:
-                self._claims.release(attempt.task)
-
-    def record(self, attempts: Sequence[Attempt]) -> None:
-        recorder, saver, branches = self._recorder, self._saver, self._machine.outcomes.branches
-        has_run, locked = False, []
-        for attempt in attempts:
-            task = attempt.task
-            branch = branches.get(task)
-            if attempt.reused is not None:
-                recorder.reused(task, attempt.reused, branch)
-            elif draft := self._drafts.pop(task, None):
+    def save(self, endings: Sequence[Ending]) -> Sequence[Any]:
+        saver, results, statements = self._saver, [], []
+        for task, _, value, branch, failed, allowed in endings:
+            draft, result = self._drafts.pop(task, None), None
+            if draft and allowed:
+                if draft.attempt.job.executor == "command":
+                    saver.take_inputs(draft)
+                result = saver.result(draft, None, failed=True)
+            elif draft and not failed:
                 if task in self._children:
                     saver.take_added(draft, self._children.pop(task))
-                    saver.take_value(draft, attempt)
+                    saver.take_value(draft, value)
                 if draft.cacheable:
-                    recorder.also(saver.entry(draft, branch))
-                recorder.ran(draft.attempt, draft.finding.reasons, branch, saver.result(draft, branch))
-                draft.attempt.memo = None
-                has_run = True
-                if draft.attempt.job.files:
-                    locked.append(task)
-                if self._misses:
-                    self._misses.pop(task, None)
-        if has_run:
-            recorder.commit()
-            for task in locked:
-                self._claims.release(task)
+                    statements += saver.entry(draft, branch)
+                result = saver.result(draft, branch)
+            self._misses.pop(task, None)
+            results.append(result)
+        if statements:
+            self._store.database.write(statements)
+        for ending in endings:
+            self._claims.release(ending.task)
+        return results
 
-    def grew(self, task: int, growth: Growth, added: range) -> None:
+    def grew(self, task: int, added: range) -> None:
         judge = self._judge
         self._claims.release(task)
         if task in self._drafts:
@@ -201,29 +158,19 @@ class StoreKeeper:
         judge.subjects.prepare(added)
         if judge.resumed:
             judge.resumed.grew(added)
-        self._recorder.grew(self._program.graph, task, growth, added)
 
-    def observe(self, event: events.Event) -> None:
-        if type(event) in _OBSERVERS:
-            _OBSERVERS[type(event)](self, event)
-
-    def close(self) -> None:
-        if not self._is_open:
-            return
-        self._is_open = False
-        store, outcomes = self._store, self._machine.outcomes
-        self._recorder.also(self._judge.cached.noting(*examined) for examined in self._examined)
-        if self._status != "succeeded":
-            self._recorder.aliases(self._judge.subjects.aliases())
-        branches = {str(outcomes.graph.names[task]): branch for task, branch in outcomes.branches.items()}
-        with PausedCollector():
-            self._recorder.finish(self._status, bytes(outcomes.states), branches, self._hits)
+    def close(self, succeeded: bool) -> None:
+        store = self._store
+        if not succeeded and (aliases := self._judge.subjects.aliases()):
+            self._run.commit([(ALIASES, aliases)])
+        statements = [self._judge.cached.noting(*examined) for examined in self._examined]
+        if self._hits:
+            with PausedCollector():
+                store.database.write([*statements, *store.cache.using(self._hits)])
         self._claims.release_all()
         self._judge.subjects.digests.save()
-        if store.database.writable:
-            store.logs.prune(self._run.id, self._recorder.started)
-            if self._saver.has_stored and store.cache.may_be_over_cap():
-                store.prune_cache()
+        if store.database.writable and self._saver.has_stored and store.cache.may_be_over_cap():
+            store.prune_cache(mark=self._run.mark)
 
     @cached_property
     def _workspace(self) -> "Workspace":
@@ -268,7 +215,7 @@ class StoreKeeper:
     def _void(self, name: str, job: Job) -> None:
         """The task is about to replace what it made before, so a later resume must not reuse that."""
         if self._past and name in self._past.by_name:
-            self._recorder.void(name)
+            self._run.commit([(VOID, name)])
         if self._judge.resumed:
             self._judge.resumed.remakes(name, job)
 
@@ -320,49 +267,3 @@ class StoreKeeper:
         if subjects.files.items(finding.output_stats) != list(finding.outputs):
             raise OSError("its outputs could not be made equal to the stored ones")
         finding.action = REUSE
-
-    def _on_output(self, event: events.TaskOutput) -> None:
-        self._store.logs.append(event.task, event.data)
-
-    def _on_failed(self, event: events.TaskFailed) -> None:
-        task = self._program.graph.index[event.task]
-        draft, result = self._drafts.pop(task, None), None
-        if draft and event.allowed:
-            if draft.attempt.job.executor == "command":
-                self._saver.take_inputs(draft)
-            result = self._saver.result(draft, None, failed=True)
-        reason = (
-            str(event.error)
-            if isinstance(event.error, TaskError)
-            else f"{type(event.error).__name__}: {event.error}"
-        )
-        reason += " (allowed)" * event.allowed
-        self._recorder.ended(task, State.FAILED, draft.attempt if draft else None, reason, result)
-        self._recorder.commit()
-        self._claims.release(task)
-
-    def _on_cancelled(self, event: events.TaskCancelled) -> None:
-        task = self._program.graph.index[event.task]
-        draft = self._drafts.pop(task, None)
-        self._recorder.ended(task, State.CANCELLED, draft.attempt if draft else None, "the run was stopped")
-        self._claims.release(task)
-
-    def _on_skipped(self, event: events.TaskSkipped) -> None:
-        reason = _SKIPS[event.reason].format(cause=event.cause)
-        self._recorder.ended(self._program.graph.index[event.task], State.SKIPPED, None, reason)
-
-    def _on_retrying(self, event: events.TaskRetrying) -> None:
-        self._claims.release(self._program.graph.index[event.task])
-
-    def _on_finished(self, event: events.RunFinished) -> None:
-        self._status = event.status
-
-
-_OBSERVERS: dict[type[events.Event], Callable[[StoreKeeper, Any], None]] = {
-    events.TaskOutput: StoreKeeper._on_output,
-    events.TaskFailed: StoreKeeper._on_failed,
-    events.TaskCancelled: StoreKeeper._on_cancelled,
-    events.TaskSkipped: StoreKeeper._on_skipped,
-    events.TaskRetrying: StoreKeeper._on_retrying,
-    events.RunFinished: StoreKeeper._on_finished,
-}

@@ -27,7 +27,8 @@ from longpole.core.traits import Kind
 from longpole.files import paths
 from longpole.files.path_index import PathIndex
 from longpole.model.program import Job
-from longpole.store.journal import ALIASES, ENDED, RAN, VOID, Journal, Run
+from longpole.store.facts import ALIASES, ENDED, VOID, Ended
+from longpole.store.journal import Journal, Run
 
 
 class Result(NamedTuple):
@@ -61,9 +62,9 @@ class Past:
                 self.by_name.pop(fact[1], None)
             elif fact[0] == ALIASES:
                 self.aliases = fact[1]
-            elif fact[0] == RAN:
-                self.ended_at[fact[2]] = position
-            if fact[0] in (RAN, ENDED) and fact[-1]:
+            elif fact[0] == ENDED and (ended := Ended(*fact)).state == "succeeded":
+                self.ended_at[ended.name] = position
+            if fact[0] == ENDED and fact[-1]:
                 result = Result(*fact[-1])
                 others = [other for other in self.by_name.get(result.name, ()) if other.token != result.token]
                 self.by_name[result.name] = [result, *others]

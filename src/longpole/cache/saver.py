@@ -33,6 +33,7 @@ class Draft:
     has_value = True  # A command has one only if it was captured.
     spoiled = False  # An input changed while it ran, so its result counts for nothing later.
     cacheable = False
+    left_processes = False
     restorable = True
 
     def __init__(self, attempt: Attempt, finding: Finding) -> None:
@@ -104,13 +105,11 @@ class Saver:
             self.footprints[draft.attempt.task] = draft.finding.inner = inner
             draft.finding.key = None
 
-    def take_value(self, draft: Draft, attempt: Attempt) -> None:
+    def take_value(self, draft: Draft, value: Any) -> None:
         """Before any dependent can change the value."""
-        finding, value = draft.finding, attempt.value
+        attempt, finding = draft.attempt, draft.finding
         # A hit would not start the processes again, and with no outputs they are what the task is for.
-        draft.cacheable = bool(finding.key) and not (
-            attempt.execution.left_processes and not finding.output_stats
-        )
+        draft.cacheable = bool(finding.key) and not (draft.left_processes and not finding.output_stats)
         try:
             if value is not None and draft.has_value and self._cache.is_writable:
                 draft.value = store_value(value, self._cache.blobs if draft.cacheable else self._values)
@@ -139,13 +138,13 @@ class Saver:
         if not (
             branch
             or failed
-            or attempt.execution.left_processes
+            or draft.left_processes
             or finding.inputs
             or finding.output_stats
             or finding.inner
         ):
             return result
-        flags = LEFT_PROCESSES * attempt.execution.left_processes | ALLOWED_FAILURE * failed
+        flags = LEFT_PROCESSES * draft.left_processes | ALLOWED_FAILURE * failed
         outputs = () if failed else output_marks(finding.output_stats)
         return *result, branch, flags, dict(finding.inputs), outputs, finding.inner
 

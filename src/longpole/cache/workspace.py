@@ -1,17 +1,14 @@
 """An attempt's files: folders for its outputs, the check that it made them, and its private copy."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from longpole.core.errors import TaskError, some_names
-from longpole.core.events import Event
-from longpole.core.machine import Machine
-from longpole.executors.protocol import Attempt, Host
+from longpole.executors.protocol import Attempt, Execution
 from longpole.files import paths
 from longpole.files.walk import walk
-from longpole.model.program import Growth, Program
 
 if TYPE_CHECKING:
     from longpole.executors.command.isolation import PrivateCopy
@@ -75,41 +72,22 @@ class Workspace:
         return attempt.job.command(attempt.name, attempt.host.values).cwd
 
 
-class FileKeeper:
-    """The keeper of a run that has no store."""
+class FileHooks:
+    """Sees to the files of attempts in a run that has no store."""
 
-    records = False
+    def __init__(self, root: str) -> None:
+        self._workspace = Workspace(root, None, None)
 
-    def __init__(self, program: Program) -> None:
-        self._workspace = Workspace(program.root, None, None)
-
-    def begin(self, attempt: Attempt) -> None:
+    def begin(self, attempt: Attempt) -> str:
         self._workspace.prepare(attempt)
+        return "there is no store"
 
-    def complete(self, attempt: Attempt) -> None:
-        self._workspace.collect(attempt)
-
-    def release(self, attempt: Attempt) -> None:
-        self._workspace.discard(attempt)
-
-    def checks(self, task: int) -> bool:
-        return False
-
-    # The rest concerns what is remembered between runs, which is nothing.
-
-    def open(self, machine: Machine, host: Host) -> None: ...
-
-    def replan(self, order: object, estimates: object) -> None: ...
-
-    def check(self, task: int, *, quick: bool) -> None: ...
-
-    def record(self, attempts: Sequence[Attempt]) -> None: ...
-
-    def grew(self, task: int, growth: Growth, added: range) -> None: ...
-
-    def observe(self, event: Event) -> None: ...
-
-    def close(self) -> None: ...
+    def finish(self, attempt: Attempt, execution: Execution) -> None:
+        try:
+            if execution.error is None:
+                self._workspace.collect(attempt)
+        finally:
+            self._workspace.discard(attempt)
 
 
 def _parent(pattern: str) -> str:

@@ -43,6 +43,11 @@ class Outcomes:
             self._partly_pruned_gates.add(task)
         return None, pruned
 
+    def why_skipped(self, task: int) -> tuple[SkipReason, str | None]:
+        """The reason, and the name of the task that failed if that is the reason."""
+        reason = self.reasons[task]
+        return reason, self.graph.names[self.causes[task]] if reason is SkipReason.UPSTREAM_FAILED else None
+
     def failed_itself(self, task: int) -> bool:
         """A gate stands for a family, which has failed if one of its instances has."""
         if self.states[task] == FAILED:

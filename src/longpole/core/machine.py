@@ -10,8 +10,6 @@ A task counts the predecessors that have not ended, and is decided when the coun
 are plain: they follow live needs, take one `cpu`, and go straight on a heap. The rest are marked *special*,
 from the start or when a predecessor does not simply succeed, and go through the decision table. Ending a task
 therefore costs its out-degree and a heap operation, whatever features other tasks use.
-
-A ready task is one integer, its *key*: lowest first, with the task's index in the low bits.
 """
 
 from collections import deque
@@ -23,7 +21,8 @@ from typing import TYPE_CHECKING, Final
 from longpole.core.decision import Outcomes
 from longpole.core.fit_queue import MOST_AMOUNT, FitQueue
 from longpole.core.graph import Graph
-from longpole.core.order import TICKS_PER_SECOND, TIE_BITS, Order
+from longpole.core.order import Order
+from longpole.core.priority import INDEX_MASK, Priority
 from longpole.core.resources import DURATION_SHIFT, Capacities, Pool, check_demand
 from longpole.core.states import (
     ASIDE,
@@ -42,9 +41,6 @@ if TYPE_CHECKING:
     from longpole.core.growth import Addition
     from longpole.core.pickers import Picker
 
-_INDEX_BITS: Final = 32
-_INDEX_MASK: Final = (1 << _INDEX_BITS) - 1
-_AHEAD_OF_ALL: Final = 1 << 1200  # More than any sum of finite costs.
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
 _STEP: Final = Kind.STEP
@@ -87,7 +83,7 @@ class Machine:
         self._checks = checks
         self._owns_graph = False
         self._dependents = graph.dependents
-        self._waiting = list(graph.wait_counts)
+        self.waiting = list(graph.wait_counts)
         self._undecided: deque[int] = deque()
         self._failure_allowed = False  # Whether some task has failed and stayed live.
         self._started: set[int] = set()  # Of special tasks, which include all that have a clean-up.
@@ -95,21 +91,25 @@ class Machine:
         self._heap: list[int] = []  # Tasks that ask for one `cpu` and nothing else.
         self._fitting = FitQueue(self._pool.fields)  # The others.
         self._fitted_cpu: dict[int, int] = {}  # Of running tasks that came from there.
-        self._key: Callable[[int], int]
-        self._picker: Picker | None
-        self._adopt(order)
-        self._all_special = checks is not None or self._picker is not None
-        self._special = bytearray(b"\1" * size if self._all_special else size)
+        self._special = bytearray(size)
+        self._all_special = False
+        if checks:
+            self._make_all_special()
+        self.reprioritise(Priority(order, self))
         checked = None
         for task, rule in graph.rules.items():
             if (asked := rule.traits.resources) is not checked:  # Tasks often share theirs.
                 check_demand(graph.names[task], checked := asked, self._pool.totals)
             self._mark_special(task, rule)
-        self._release([task for task, count in enumerate(self._waiting) if not count])
+        self._release([task for task, count in enumerate(self.waiting) if not count])
 
     @property
     def finished(self) -> bool:
         return self.ended == len(self.states)
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self._heap or self._fitting.size)
 
     def take(self) -> int:
         """Starts the best ready task that fits and returns it, or -1."""
@@ -117,14 +117,14 @@ class Machine:
             return task
         if self._heap and self.free > 0:
             self.free -= 1
-            task = heappop(self._heap) & _INDEX_MASK
+            task = heappop(self._heap) & INDEX_MASK
             self.states[task] = RUNNING
             return task
         return -1
 
     def end(self, task: int, state: int = SUCCEEDED) -> None:
         """Ends a task that is running or aside, and decides all that waited only for it."""
-        states, special, waiting = self.states, self._special, self._waiting
+        states, special, waiting = self.states, self._special, self.waiting
         while True:
             if state == SUCCEEDED and not special[task]:
                 self.free += 1
@@ -161,11 +161,13 @@ class Machine:
     def give_back(self, task: int) -> None:
         self._pool.give_back(task)
 
-    def admit(self, task: int) -> None:
-        """Queues a task that was aside."""
+    def admit(self, task: int, *, check: bool = False) -> None:
+        """Queues a task that was aside. With `check`, it goes by way of the driver's cache again."""
         if self.is_halted(task):
             self.notices.append((task, None))
             self.end(task, CANCELLED)
+        elif check and self._checks and self._checks(task):
+            self.aside.append(task)
         else:
             self.aside_count -= 1
             self._enqueue(task)
@@ -198,28 +200,25 @@ class Machine:
         self.free += jobs - self.jobs
         self.jobs = jobs
         for key in self._fitting.drain():  # What is oversize has changed.
-            self._enqueue(key & _INDEX_MASK, key)
+            self._enqueue(key & INDEX_MASK, key)
 
-    def reorder(self, order: Order) -> None:
-        """Takes up another order, before any task has started. Only for a machine that was given `checks`."""
-        self._adopt(order)
+    def reprioritise(self, priority: Priority) -> None:
+        """From now on tasks start in this order, those that are ready included."""
+        self.priority, self._key, self._picker = priority, priority.key, priority.picker
+        if priority.picker:
+            self._make_all_special()
         for task in self._drain():
             self._enqueue(task)
 
-    @property
-    def has_ready(self) -> bool:
-        return bool(self._heap or self._fitting.size)
+    def frozen_graph(self) -> Graph:
+        """The graph as it is now, which later additions leave alone."""
+        return self.graph.growable_copy() if self._owns_graph else self.graph
 
-    def rerank(self, rank: Callable[[int], int]) -> None:
-        """From now on the lowest rank goes first. It is asked for when a task becomes ready."""
-        first = self._order.first
-        self._key = lambda task: (rank(task) << _INDEX_BITS | task) - (_AHEAD_OF_ALL if task in first else 0)
-        self._picker = None
-        for task in self._drain():
-            self._enqueue(task)
-
-    def key(self, task: int) -> int:
-        return self._key(task)
+    def held(self, task: int) -> dict[str, float] | None:
+        """The amounts that a running task is counted as using. None stands for one `cpu` alone."""
+        if task not in self._fitted_cpu:
+            return None
+        return {name: len(got) if isinstance(got, tuple) else got for name, got in self.grants(task).items()}
 
     def grants(self, task: int) -> dict[str, int | tuple[str, ...]]:
         """What a running task holds: an amount, or the names of its units."""
@@ -245,8 +244,8 @@ class Machine:
         new = range(len(states), len(graph.names))
         states += bytes(len(new))
         self._special += (b"\1" if self._all_special else b"\0") * len(new)
-        self._waiting += [0] * len(new)
-        self._rank_added(order)
+        self.waiting += [0] * len(new)
+        self.priority.add(order)
         revised = [graph.index[name] for name in addition.revised]
         for task in (*new, *revised):
             if rule := graph.rules.get(task):
@@ -257,46 +256,16 @@ class Machine:
             self.outcomes.causes.pop(adder, None)
         for earlier, later in edges:
             if states[earlier] < SUCCEEDED:
-                self._waiting[later] += 1
+                self.waiting[later] += 1
             elif states[earlier] != SUCCEEDED or earlier in self.outcomes.causes:
                 self._special[later] = 1
         if on_added:
             on_added(new)
-        self._release([task for task in (*new, *revised) if not self._waiting[task]])
+        self._release([task for task in (*new, *revised) if not self.waiting[task]])
 
-    def _adopt(self, order: Order) -> None:
-        self._order = order
-        self._keys = keys = [task - (weight << _INDEX_BITS) for task, weight in enumerate(order.weights)]
-        self._key = keys.__getitem__
-        self._picker = None
-        for task in order.first:
-            keys[task] -= _AHEAD_OF_ALL
-        if order.policy == "fifo":
-            self._key = self._fifo_key
-        elif order.policy == "waves":
-            from longpole.core.pickers import Waves
-
-            self._picker = waves = Waves(self.graph)
-            for task, wave in enumerate(waves.waves):
-                keys[task] += wave * 2 * _AHEAD_OF_ALL if order.first else wave << TIE_BITS + _INDEX_BITS
-        elif order.policy == "lookahead":
-            from longpole.core.pickers import Lookahead
-
-            self._picker = Lookahead(self.graph, order, self._waiting)
-
-    def _fifo_key(self, task: int) -> int:
-        return self._keys[task] + ((self.ended if self.instant is None else self.instant) << _INDEX_BITS)
-
-    def _rank_added(self, order: list[int]) -> None:
-        """An added task weighs as much as its heaviest dependent, plus its own cost and one descendant."""
-        keys, graph = self._keys, self.graph
-        keys += range(len(keys), len(graph.names))
-        if self._order.policy in ("fifo", "waves"):
-            return
-        for task in reversed(order):
-            ticks = round((graph.costs[task] or 0) * TICKS_PER_SECOND) if self._order.ticks else 0
-            heaviest = min(((keys[later] >> _INDEX_BITS) - 1 for later in graph.dependents[task]), default=0)
-            keys[task] += heaviest - (ticks << TIE_BITS) << _INDEX_BITS
+    def _make_all_special(self) -> None:
+        self._all_special = True
+        self._special[:] = b"\1" * len(self._special)
 
     def _mark_special(self, task: int, rule: Rule) -> None:
         self._special[task] = 1
@@ -367,7 +336,7 @@ class Machine:
         rule = self.graph.rules.get(task)
         demand = self._pool.demand(rule.traits.resources, self.jobs) if rule and rule.traits.resources else 1
         if self._picker is not None:
-            order = self._order
+            order = self.priority.order
             known = task < len(order.ticks) and task not in order.guessed
             demand += min(order.ticks[task] if known else MOST_AMOUNT, MOST_AMOUNT) << DURATION_SHIFT
         if demand == 1:
@@ -383,7 +352,7 @@ class Machine:
             return -1
         if self._picker is not None and (key := self._pick(self._picker, key, free)) is None:
             return -1
-        task = key & _INDEX_MASK
+        task = key & INDEX_MASK
         demand = self._fitting.remove(key)
         self._fitted_cpu[task] = cpu = demand & MOST_AMOUNT
         self.free -= cpu
@@ -392,17 +361,17 @@ class Machine:
         return task
 
     def _pick(self, picker: "Picker", top: int, free: int) -> int | None:
-        keys = {top & _INDEX_MASK: top}
+        keys = {top & INDEX_MASK: top}
 
         def best_within(ticks: int) -> int:
             key = self._fitting.best(free + (min(ticks, MOST_AMOUNT - 1) << DURATION_SHIFT))
             if key is None:
                 return -1
-            keys[key & _INDEX_MASK] = key
-            return key & _INDEX_MASK
+            keys[key & INDEX_MASK] = key
+            return key & INDEX_MASK
 
         idle = not self._fitted_cpu and not self.aside_count
-        return keys.get(picker.pick(top & _INDEX_MASK, best_within, self.free, idle))
+        return keys.get(picker.pick(top & INDEX_MASK, best_within, self.free, idle))
 
     def _leave(self, task: int, keep_named: bool = False) -> None:
         """Undoes the bookkeeping of a task's present state."""
@@ -436,8 +405,7 @@ class Machine:
 
     def _halt(self, halt: Halt) -> None:
         self.halt = halt
-        self._all_special = True
-        self._special[:] = b"\1" * len(self._special)
+        self._make_all_special()
         for task in self._drain():
             self.states[task] = PENDING
             self._undecided.append(task)
@@ -445,4 +413,4 @@ class Machine:
     def _drain(self) -> list[int]:
         keys = sorted([*self._heap, *self._fitting.drain()])
         self._heap.clear()
-        return [key & _INDEX_MASK for key in keys]
+        return [key & INDEX_MASK for key in keys]

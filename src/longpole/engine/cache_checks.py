@@ -5,17 +5,18 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Final
 
-from longpole.cache.protocol import Busy, Keeper, TooSlow
+from longpole.cache.protocol import Busy, Rebuilder, TooSlow
 from longpole.core.errors import TaskError
 from longpole.core.machine import Machine
+from longpole.core.priority import INDEX_MASK
 from longpole.core.traits import Kind
+from longpole.engine.attempts import TrackedAttempt
 from longpole.engine.results import Results
 from longpole.engine.retries import Retries
 from longpole.engine.workers import Workers
-from longpole.executors.protocol import Attempt, Host
-from longpole.model.program import Program
+from longpole.executors.protocol import Execution
 
-_RESTORE_THREADS: Final = 4
+_THREADS: Final = 4
 
 
 class CacheChecks:
@@ -23,93 +24,88 @@ class CacheChecks:
 
     def __init__(
         self,
-        program: Program,
         machine: Machine,
-        host: Host,
-        keeper: Keeper | None,
+        rebuilder: Rebuilder | None,
         results: Results,
         retries: Retries,
+        new_attempt: Callable[[int], TrackedAttempt],
         post: Callable[[Callable[[], object]], None],
     ) -> None:
-        self.waiting: list[tuple[int, int]] = []
-        self._program = program
+        self.waiting: list[int] = []  # A heap of keys.
+        self.most_threads = _THREADS
         self._machine = machine
-        self._host = host
-        self._keeper = keeper
+        self._rebuilder = rebuilder
         self._results = results
         self._retries = retries
+        self._new_attempt = new_attempt
         self._post = post
-        self._threads = Workers("longpole-restore", self._check_on_thread)
+        self._threads = Workers("longpole-check", self._check_on_thread)
         self._on_threads = 0
 
     def gather(self) -> None:
         machine = self._machine
         for task in machine.aside:
-            heappush(self.waiting, (machine.key(task), task))
+            heappush(self.waiting, machine.priority.key(task))
         machine.aside.clear()
 
     def work(self, most: int) -> int:
         """Sees to up to `most` tasks, and says how many."""
         count = min(most, len(self.waiting))
         for _ in range(count):
-            self._see_to(heappop(self.waiting)[1])
+            self._see_to(heappop(self.waiting) & INDEX_MASK)
         return count
 
     def close(self) -> None:
         self._threads.close(some_are_stuck=bool(self._on_threads))
 
     def _see_to(self, task: int) -> None:
-        machine, job = self._machine, self._program.jobs[task]
-        assert job
+        machine = self._machine
         if machine.halt and machine.is_halted(task):
             machine.admit(task)
             return
-        attempt = Attempt(self._host, task, machine.graph.names[task], job)
+        attempt = self._new_attempt(task)
         if task in machine.graph.rules and machine.graph.traits(task).kind is Kind.STEP:
             self._do_step(attempt)
-            return
-        self._check(attempt, quick=True)
-        if isinstance(attempt.error, TooSlow):
-            attempt.error = None
+        elif isinstance(error := self._check(attempt, quick=True), TooSlow):
             self._on_threads += 1
-            self._threads.submit(attempt, min(self._on_threads, _RESTORE_THREADS))
+            self._threads.submit(attempt, min(self._on_threads, self.most_threads))
         else:
-            self._act_on_check(attempt)
+            self._act_on_check(attempt, error)
 
-    def _do_step(self, attempt: Attempt) -> None:
+    def _do_step(self, attempt: TrackedAttempt) -> None:
         try:
-            function, args, kwargs = attempt.job.call(attempt.name, self._host.values)
-            attempt.value = function(*args, **kwargs)
+            function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
+            attempt.execution = Execution(function(*args, **kwargs))
             self._results.accept(attempt)
         except Exception as error:
-            self._results.fail(attempt.task, error)
+            self._results.fail(attempt, error)
 
-    def _check(self, attempt: Attempt, *, quick: bool) -> None:
-        assert self._keeper
+    def _check(self, attempt: TrackedAttempt, *, quick: bool) -> Exception | None:
+        assert self._rebuilder
         try:
-            if reused := self._keeper.check(attempt.task, quick=quick):
-                attempt.value, attempt.reused = reused
+            attempt.reused = self._rebuilder.check(attempt.task, quick=quick)
         except Exception as error:
-            attempt.error = error
+            return error
+        return None
 
-    def _check_on_thread(self, attempt: Attempt) -> None:
-        if not self._machine.is_halted(attempt.task):
-            self._check(attempt, quick=False)
-        self._post(partial(self._back_from_thread, attempt))
+    def _check_on_thread(self, attempt: TrackedAttempt) -> None:
+        error = None if self._machine.is_halted(attempt.task) else self._check(attempt, quick=False)
+        self._post(partial(self._back_from_thread, attempt, error))
 
-    def _back_from_thread(self, attempt: Attempt) -> None:
+    def _back_from_thread(self, attempt: TrackedAttempt, error: Exception | None) -> None:
         self._on_threads -= 1
-        self._act_on_check(attempt)
+        self._act_on_check(attempt, error)
 
-    def _act_on_check(self, attempt: Attempt) -> None:
-        if isinstance(attempt.error, Busy):
-            self._retries.wait_for_other_run(attempt.task, attempt.error)
-        elif attempt.error is not None:
-            self._results.fail(attempt.task, attempt.error)
+    def _act_on_check(self, attempt: TrackedAttempt, error: Exception | None) -> None:
+        if isinstance(error, Busy):
+            self._retries.wait_for_other_run(attempt.task, error)
+        elif error is not None:
+            self._results.fail(attempt, error)
         elif attempt.reused is None:
             self._machine.admit(attempt.task)
         else:
             try:
+                attempt.execution = Execution(attempt.reused.value)
                 self._results.accept(attempt)
             except TaskError:  # Its branches were edited since, say. Running it gives the truth.
                 self._machine.admit(attempt.task)

@@ -2,7 +2,7 @@
 
 Handing work between threads is most of a runner's overhead. So there is no coordinator thread: a thread that has
 something to report leaves it in an inbox and, if nobody is *driving*, drives until the inbox is empty. A worker
-that drives usually keeps the next task for itself. One that finds the wheel taken goes idle, and the driver
+that drives usually keeps the next task for itself. One that finds the lock taken goes idle, and the driver
 sees to its report. No thread blocks on the lock, so none wakes only to wait for the interpreter's.
 
 The thread that called `run` waits for timers and signals, and drives when they fall due.
@@ -14,8 +14,8 @@ from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import Final
 
+from longpole.engine.attempts import TrackedAttempt
 from longpole.engine.timers import Timers
-from longpole.executors.protocol import Attempt
 
 # A signal that the system gives to another thread is acted on only when the main thread wakes.
 _LONGEST_SLEEP: Final = 0.25
@@ -24,21 +24,23 @@ _LONGEST_SLEEP: Final = 0.25
 class Driver:
     """`advance(claim)` does a turn's work. If `claim` is true it may return an attempt for this thread."""
 
-    def __init__(self, advance: Callable[[bool], Attempt | None], unclaim: Callable[[Attempt], None]) -> None:
-        self.finished: deque[Attempt] = deque()
+    def __init__(
+        self, advance: Callable[[bool], TrackedAttempt | None], unclaim: Callable[[TrackedAttempt], None]
+    ) -> None:
+        self.finished: deque[TrackedAttempt] = deque()
         self.calls: deque[Callable[[], object]] = deque()
         self._advance = advance
         self._unclaim = unclaim
-        self._wheel = Lock()
+        self._lock = Lock()
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self.timers = Timers(self.wake)
         self.over = False
         self._crash: BaseException | None = None
 
-    def drive(self, claim: bool = False) -> Attempt | None:
+    def drive(self, claim: bool = False) -> TrackedAttempt | None:
         claimed = None
-        wheel = self._wheel
-        while (self.finished or self.calls) and not self.over and wheel.acquire(False):
+        lock = self._lock
+        while (self.finished or self.calls) and not self.over and lock.acquire(False):
             try:
                 if claimed:
                     self._unclaim(claimed)  # There is more to see to, and the task must not wait for that.
@@ -47,7 +49,7 @@ class Driver:
                 self._crash = error
                 self.end()
             finally:
-                wheel.release()
+                lock.release()
         return claimed
 
     def post(self, call: Callable[[], object]) -> None:

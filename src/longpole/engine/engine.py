@@ -2,21 +2,21 @@
 
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, cast
 
-from longpole.cache.protocol import Keeper
+from longpole.cache.protocol import AttemptHooks, Rebuilder
 from longpole.core import events
 from longpole.core.decision import States
 from longpole.core.errors import TaskError
 from longpole.core.events import Listener
 from longpole.core.machine import Halt, Machine
-from longpole.core.order import Order
 from longpole.core.resources import Capacities
 from longpole.core.states import CANCELLED
-from longpole.engine.attempt_runner import AttemptRunner
+from longpole.engine.attempts import AttemptRunner, Cancelled, TrackedAttempt
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
@@ -26,13 +26,14 @@ from longpole.engine.retries import Retries
 from longpole.engine.signals import CaughtSignals
 from longpole.engine.stopping import Stopper
 from longpole.engine.workers import Workers
-from longpole.executors.protocol import Attempt, Executor, Grants, Stop
+from longpole.executors.protocol import Attempt, Execution, Executor, Grants, Stop
 from longpole.model.program import Program, Values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from longpole.engine.event_loop import EventLoop
+    from longpole.engine.journal import RunJournal
 
 _CHECKS_A_TURN: Final = 128  # Between them, finished tasks and signals are seen to.
 
@@ -51,8 +52,8 @@ class Engine:
     """`executor(name)` is asked once for each kind that the run uses.
 
     `echo` hears only output and notices, so the other events need not be built for it.
-    `estimate` prices added tasks. `final_order` is asked for just before the first task starts, when it is
-    known what the cache has; a run with nothing to do never pays for it.
+    `estimate` prices added tasks. `before_first_start` is called when it is known what the cache has, so a
+    run with nothing to do never calls it.
     """
 
     def __init__(
@@ -60,12 +61,14 @@ class Engine:
         program: Program,
         machine: Machine,
         executor: Callable[[str], Executor],
+        estimate: Callable[[str, float | None], float],
         *,
-        keeper: Keeper | None = None,
+        hooks: AttemptHooks | None = None,
+        rebuilder: Rebuilder | None = None,
+        journal: "RunJournal | None" = None,
         listeners: Sequence[Listener] = (),
         echo: Listener | None = None,
-        estimate: Callable[[str, float | None], float] | None = None,
-        final_order: Callable[[], Order] | None = None,
+        before_first_start: Callable[[], None] | None = None,
         memory_budget: int = DEFAULT_BUDGET,
         loop: "AbstractEventLoop | None" = None,
     ) -> None:
@@ -74,12 +77,13 @@ class Engine:
         self._machine = machine
         self._make_executor = executor
         self._executors: dict[str, Executor] = {}
-        self._keeper = keeper
-        self._final_order = final_order
+        self._rebuilder = rebuilder
+        self._journal = journal
+        self._before_first_start = before_first_start
         self._callers_loop = loop
         self._callers_context = copy_context()
 
-        self._running: dict[int, Attempt] = {}
+        self._running: dict[int, TrackedAttempt] = {}
         self._on_threads = 0
         self._halt_seen: Halt | None = None
         self._stop_with = Stop.TERMINATE
@@ -91,40 +95,36 @@ class Engine:
         self._driver = driver = Driver(self._advance, self._hand_to_thread)
         self._workers = Workers("longpole", self._run_on_thread)
         self._loop: EventLoop | None = None
-        journal = keeper.observe if keeper and keeper.records else None
-        self._reporter = reporter = Reporter(journal, listeners, echo, self._listener_failed)
+        self._reporter = reporter = Reporter(listeners, echo, self._listener_failed)
         self._stopper = Stopper(self._running, driver.timers, self._abandon)
-        self._attempt_runner = AttemptRunner(
-            program, machine, keeper, reporter, driver.timers, self._stopper.time_out
+        self._runner = AttemptRunner(
+            program, rebuilder or hooks, journal, reporter, driver.timers, self._stopper.time_out
         )
-        self._results = Results(
-            program, machine, keeper, reporter, self._attempt_runner.branch, estimate, memory_budget
+        self._results = results = Results(
+            program, machine, rebuilder, journal, reporter, estimate, memory_budget
         )
-        self.values: Values = self._results.values
-        self._retries = Retries(machine, self._results, keeper, reporter, driver.timers)
-        self._cache_checks = CacheChecks(
-            program, machine, self, keeper, self._results, self._retries, driver.post
-        )
+        self.values: Values = results.values
+        self._retries = Retries(machine, results, journal, reporter, driver.timers, self._new_attempt)
+        self._checks = CacheChecks(machine, rebuilder, results, self._retries, self._new_attempt, driver.post)
 
     def run(self, signals: Iterable[int] = ()) -> Outcome:
         """Runs to the end, stopping early on one of `signals`. Raises what a listener raised, if any did."""
         machine, results = self._machine, self._results
-        began = monotonic()
-        with CaughtSignals(signals, self.on_signal):
+        began, status = monotonic(), "failed"
+        with CaughtSignals(signals, self.on_signal), ExitStack() as stack:
+            if (journal := self._journal) and (rebuilder := self._rebuilder):
+                run = journal.open(self._driver.timers)
+                stack.callback(lambda: journal.close(status))
+                rebuilder.open(run, machine.outcomes, self)
+                stack.callback(lambda: rebuilder.close(status == "succeeded"))
+            self._reporter.send(events.RunStarted(len(machine.graph), machine.jobs))
+            self._driver.ask_for_turn()
             try:
-                if self._keeper:
-                    self._keeper.open(machine, self)
-                self._reporter.send(events.RunStarted(len(machine.graph), machine.jobs))
-                self._driver.ask_for_turn()
-                try:
-                    self._driver.run()
-                finally:
-                    self._close()
-                states, status = States(machine.outcomes), self._status()
-                self._reporter.send(events.RunFinished(status, states, monotonic() - began))
+                self._driver.run()
             finally:
-                if self._keeper:
-                    self._keeper.close()
+                self._close()
+            states, status = States(machine.outcomes), self._status()
+            self._reporter.send(events.RunFinished(status, states, monotonic() - began))
         if self._listener_error:
             raise self._listener_error
         return Outcome(
@@ -159,6 +159,10 @@ class Engine:
     def resize(self, jobs: int, resources: Capacities) -> None:
         self._driver.post(partial(self._machine.resize, jobs, resources))
 
+    def post(self, call: Callable[[], object]) -> None:
+        """Has the call made soon, at a moment when the scheduler stands still."""
+        self._driver.post(call)
+
     def interrupt(self) -> None:
         self.on_signal(signal.SIGINT)
 
@@ -171,13 +175,15 @@ class Engine:
         return {name: values[name] for need in needs if (name := graph.names[need]) in values}
 
     def output(self, attempt: Attempt, lines: bytes) -> None:
+        if self._journal:
+            self._journal.output(attempt, lines)
         self._reporter.say(events.TaskOutput(attempt.name, lines))
 
     def notice(self, message: str) -> None:
         self._reporter.say(events.Notice(message))
 
     def run_deadline(self, attempt: Attempt, is_running: bool) -> None:
-        self._attempt_runner.run_deadline(attempt, is_running)
+        self._runner.run_deadline(cast(TrackedAttempt, attempt), is_running)
 
     def _listener_failed(self, error: BaseException) -> None:
         self._listener_error = self._listener_error or error
@@ -185,44 +191,34 @@ class Engine:
 
     # On worker threads and the event loop.
 
-    def _run_on_thread(self, attempt: Attempt) -> Attempt | None:
-        runner = self._attempt_runner if attempt.attended else None
+    def _run_on_thread(self, attempt: TrackedAttempt) -> TrackedAttempt | None:
         try:
-            try:
-                if not runner or runner.before(attempt):
-                    attempt.execution = execution = attempt.executor.run(attempt)
-                    attempt.value, attempt.error = execution.value, execution.error
-                    if runner and attempt.error is None:
-                        runner.returned(attempt)
-            finally:
-                if runner:
-                    runner.finally_(attempt)
+            execution = (not attempt.is_bare and self._runner.begin(attempt)) or attempt.executor.run(attempt)
         except BaseException as error:
-            attempt.error = error
+            execution = Execution(error=error)
+        if attempt.stopping or not attempt.is_bare:
+            execution = self._runner.finish(attempt, execution)
+        attempt.execution = execution
+        del execution  # The turn that follows may be long, and may let go of the value.
         self._driver.finished.append(attempt)
         return self._driver.drive(True)
 
-    async def _run_on_loop(self, attempt: Attempt) -> None:
-        runner = self._attempt_runner if attempt.attended else None
+    async def _run_on_loop(self, attempt: TrackedAttempt) -> None:
         try:
-            try:
-                if not runner or await _aside(runner.before, attempt):
-                    attempt.execution = execution = await attempt.executor.run(attempt)
-                    attempt.value, attempt.error = execution.value, execution.error
-                    if runner and attempt.error is None:
-                        await _aside(runner.returned, attempt)
-            finally:
-                if runner:
-                    runner.finally_(attempt)
+            execution = None if attempt.is_bare else await _off_loop(self._runner.begin, attempt)
+            execution = execution or await attempt.executor.run(attempt)
         except BaseException as error:
-            attempt.error = error
-        attempt.carrier = None
+            execution = Execution(error=error)
+        if attempt.stopping or not attempt.is_bare:
+            execution = await _off_loop(self._runner.finish, attempt, execution)
+        attempt.execution, attempt.coroutine = execution, None
+        del execution
         self._driver.finished.append(attempt)
         self._driver.drive()
 
     # The rest is for the driving thread.
 
-    def _advance(self, claim: bool) -> Attempt | None:
+    def _advance(self, claim: bool) -> TrackedAttempt | None:
         machine, results, running = self._machine, self._results, self._running
         finished, calls = self._driver.finished, self._driver.calls
         while finished:
@@ -233,32 +229,30 @@ class Engine:
                 self._retries.came_back(attempt)
                 continue
             del running[attempt.task]
-            if attempt.error is not None or (attempt.stopping and not attempt.completed):
-                self._retries.attempt_failed(attempt)
-                continue
-            try:
-                results.accept(attempt)
-            except TaskError as error:
-                attempt.error = error
-                self._retries.attempt_failed(attempt)
+            if attempt.execution.error is None:
+                try:
+                    results.accept(attempt)
+                    continue
+                except TaskError as error:
+                    attempt.execution = attempt.execution._replace(value=None, error=error)
+            self._retries.attempt_failed(attempt)
         if calls or results.unrecorded or machine.aside or machine.notices or machine.halt:
             self._catch_up()
-        if self._final_order and machine.has_ready:
+        if self._before_first_start and machine.has_ready:
             if calls:
                 return None
-            machine.reorder(self._final_order())
-            self._final_order = None
+            self._before_first_start()
+            self._before_first_start = None
 
         claimed = None
         while (task := machine.take()) >= 0:
-            job = self._program.jobs[task]
-            assert job
-            running[task] = attempt = Attempt(self, task, machine.graph.names[task], job)
+            running[task] = attempt = self._new_attempt(task)
+            job = attempt.job
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
             if self._retries.next_numbers:
                 attempt.number = self._retries.next_numbers.pop(task, 1)
-            if self._reporter.listeners or job.timeout is not None or job.files is not None:
-                self._attempt_runner.dispatched(attempt)
+            if self._journal or self._reporter.listeners or job.timeout is not None or job.files is not None:
+                self._runner.dispatched(attempt)
             if executor.awaits:
                 (self._loop or self._start_loop()).submit(attempt)
                 continue
@@ -274,12 +268,17 @@ class Engine:
                 self._driver.ask_for_turn()
         return claimed
 
-    def _hand_to_thread(self, attempt: Attempt) -> None:
+    def _new_attempt(self, task: int) -> TrackedAttempt:
+        job = self._program.specs[task]
+        assert job
+        return TrackedAttempt(self, task, self._machine.graph.names[task], job)
+
+    def _hand_to_thread(self, attempt: TrackedAttempt) -> None:
         self._workers.submit(attempt, self._on_threads + 1)
 
     def _catch_up(self) -> None:
         """Does all that is not starting or ending an attempt, until it sets off nothing more."""
-        machine, results, lane, calls = self._machine, self._results, self._cache_checks, self._driver.calls
+        machine, results, checks, calls = self._machine, self._results, self._checks, self._driver.calls
         checks_left = _CHECKS_A_TURN
         while True:
             if results.unrecorded:
@@ -291,12 +290,12 @@ class Engine:
             elif calls:
                 calls.popleft()()
             elif machine.aside:
-                lane.gather()
-            elif lane.waiting and checks_left:
-                checks_left -= lane.work(checks_left)
+                checks.gather()
+            elif checks.waiting and checks_left:
+                checks_left -= checks.work(checks_left)
             else:
                 break
-        if lane.waiting:
+        if checks.waiting:
             self._driver.ask_for_turn()
 
     def _act_on_halt(self) -> None:
@@ -304,9 +303,9 @@ class Engine:
         self._retries.cancel_waits()
         for attempt in list(self._running.values()):
             if self._machine.is_halted(attempt.task):
-                self._stopper.stop(attempt, self._stop_with)
+                self._stopper.stop(attempt, self._stop_with, Cancelled())
 
-    def _abandon(self, attempt: Attempt) -> None:
+    def _abandon(self, attempt: TrackedAttempt) -> None:
         del self._running[attempt.task]
         self._retries.abandon(attempt)
 
@@ -336,15 +335,15 @@ class Engine:
         for executor in self._executors.values():
             executor.close(lambda: self._hurried)
         self._workers.close(some_are_stuck=bool(self._retries.stuck or self._running))
-        self._cache_checks.close()
+        self._checks.close()
         if self._loop:
             self._loop.close()
 
 
-async def _aside(step: Callable[[Attempt], Any], attempt: Attempt) -> Any:
+async def _off_loop(step: Callable[..., Any], attempt: TrackedAttempt, *args: Any) -> Any:
     """Work on files goes to a thread, so that it does not hold up the loop."""
     if attempt.job.files is None:
-        return step(attempt)
+        return step(attempt, *args)
     from asyncio import to_thread
 
-    return await to_thread(step, attempt)
+    return await to_thread(step, attempt, *args)

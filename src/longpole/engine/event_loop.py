@@ -6,7 +6,7 @@ from contextvars import Context
 from threading import Thread, get_ident
 from typing import Any, Final
 
-from longpole.executors.protocol import Attempt
+from longpole.engine.attempts import TrackedAttempt
 
 _CLOSE_SECONDS: Final = 1.0
 
@@ -14,7 +14,7 @@ _CLOSE_SECONDS: Final = 1.0
 class EventLoop:
     def __init__(
         self,
-        work: Callable[[Attempt], Coroutine[Any, Any, None]],
+        work: Callable[[TrackedAttempt], Coroutine[Any, Any, None]],
         context: Context,
         callers_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
@@ -27,16 +27,15 @@ class EventLoop:
             self._thread = Thread(target=self._serve, name="longpole-loop", daemon=True)
             self._thread.start()
 
-    def submit(self, attempt: Attempt) -> None:
+    def submit(self, attempt: TrackedAttempt) -> None:
         if get_ident() == self._loop_thread:
-            # The loop holds tasks only weakly. The engine holds the attempt.
-            attempt.carrier = asyncio.Task(
+            attempt.coroutine = asyncio.Task(
                 self._work(attempt), loop=self._loop, name=attempt.name, context=self._context.copy()
             )
         else:
             self._loop.call_soon_threadsafe(self._submit_on_loop, attempt)
 
-    def _submit_on_loop(self, attempt: Attempt) -> None:
+    def _submit_on_loop(self, attempt: TrackedAttempt) -> None:
         self._loop_thread = get_ident()
         self.submit(attempt)
 

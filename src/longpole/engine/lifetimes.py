@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from longpole.core.machine import Machine
+from longpole.core.priority import RankedPriority
 from longpole.core.topology import post_order
 from longpole.engine.sizes import size_of
 from longpole.model.program import Program
@@ -27,7 +28,7 @@ class Lifetimes:
         self._sizes: dict[int, int] = {}
         self._held_bytes = 0
         self._edges_read: dict[int, int] = {}  # For a task that returned tasks, the edges it is done with.
-        self._depth_first: dict[int, int] | None = None
+        self._is_freeing = False
 
     def hold(self, task: int, value: Any, others_running: int) -> None:
         """Starts tracking a task's value, before its dependents are released."""
@@ -41,7 +42,7 @@ class Lifetimes:
         self._sizes[task] = size = size_of(value)
         self._held_bytes += size
         # Tasks that are running now are likely to bring as much again, and it is too late to hold them back.
-        if self._depth_first is None and self._held_bytes + size * (others_running + 1) > self._budget:
+        if not self._is_freeing and self._held_bytes + size * (others_running + 1) > self._budget:
             self._turn_to_freeing()
 
     def done_reading(self, task: int) -> None:
@@ -77,7 +78,8 @@ class Lifetimes:
         graph = self._machine.graph
         sinks = [task for task, dependents in enumerate(graph.dependents) if not dependents]
         order = post_order(sinks, graph.waits_for.__getitem__)
-        self._depth_first = positions = {task: position for position, task in enumerate(order)}
+        self._is_freeing = True
+        positions = {task: position for position, task in enumerate(order)}
 
         def rank(task: int) -> int:
             needs = self._machine.graph.waits_for[task]
@@ -85,4 +87,4 @@ class Lifetimes:
             # Tasks added since then are deeper than any that were there.
             return positions.get(task, task - 2**32) - (2**33 if frees else 0)
 
-        self._machine.rerank(rank)
+        self._machine.reprioritise(RankedPriority(self._machine.priority.order, rank))

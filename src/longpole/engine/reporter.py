@@ -5,24 +5,19 @@ from threading import RLock
 from time import time
 
 from longpole.core import events
+from longpole.core.decision import Outcomes
 from longpole.core.events import Event, Listener
-from longpole.core.machine import Machine
-from longpole.core.states import CANCELLED, SKIPPED, SkipReason
+from longpole.core.states import CANCELLED, SKIPPED
 
 
 class Reporter:
     """A listener that raises is dropped, and `on_error` is told. Build an event only if `listeners` has any."""
 
     def __init__(
-        self,
-        journal: Listener | None,
-        listeners: Sequence[Listener],
-        echo: Listener | None,
-        on_error: Callable[[BaseException], None],
+        self, listeners: Sequence[Listener], echo: Listener | None, on_error: Callable[[BaseException], None]
     ) -> None:
+        self.listeners = tuple(listeners)
         self._echo = echo
-        self.listeners = (journal, *listeners) if journal else tuple(listeners)
-        self.is_watched = bool(listeners)  # The journal learns of starts and successes without events.
         self._on_error = on_error
         self._lock = RLock()
 
@@ -46,21 +41,17 @@ class Reporter:
                 self._echo = None
                 self._on_error(error)
 
-    def send_decision(self, machine: Machine, task: int, pruned: list[int] | None) -> None:
-        """Reports one of `machine.notices`."""
-        graph, outcomes = machine.graph, machine.outcomes
-        if task in graph.hidden:
-            return
+    def send_decision(self, outcomes: Outcomes, task: int, pruned: list[int] | None) -> None:
+        """Reports one of the scheduler's notices."""
+        graph = outcomes.graph
         name = graph.names[task]
         if pruned is not None:
             live = [need for need, _ in graph.rule(task).needs if need not in pruned]
             sides = ([graph.names[need] for need in graph.visible(side)] for side in (live, pruned))
             self.send(events.BranchesJoined(name, *sides))
-        elif machine.states[task] == SKIPPED:
-            reason = outcomes.reasons[task]
-            cause = graph.names[outcomes.causes[task]] if reason is SkipReason.UPSTREAM_FAILED else None
-            self.send(events.TaskSkipped(name, reason, cause))
-        elif machine.states[task] == CANCELLED:
+        elif outcomes.states[task] == SKIPPED:
+            self.send(events.TaskSkipped(name, *outcomes.why_skipped(task)))
+        elif outcomes.states[task] == CANCELLED:
             self.send(events.TaskCancelled(name))
         else:
             self.send(events.TaskSucceeded(name, 0.0))

@@ -4,18 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from os import urandom
 from time import monotonic
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from longpole.cache.protocol import Busy, Keeper
+from longpole.cache.protocol import Busy
 from longpole.core import events
 from longpole.core.errors import TaskError, TaskTimeout, some_names
 from longpole.core.machine import Machine
 from longpole.core.states import ASIDE
-from longpole.core.units import format_duration
+from longpole.engine.attempts import Cancelled, TrackedAttempt
 from longpole.engine.reporter import Reporter
 from longpole.engine.results import Results
 from longpole.engine.timers import Timer, Timers
-from longpole.executors.protocol import GRACE_SECONDS, Attempt
+from longpole.executors.protocol import GRACE_SECONDS, Execution
+
+if TYPE_CHECKING:
+    from longpole.engine.journal import RunJournal
 
 _LOCK_POLL_SECONDS: Final = 0.05
 
@@ -24,36 +27,29 @@ class Retries:
     """Every method is for the driving thread. A task that waits here holds no slot."""
 
     def __init__(
-        self, machine: Machine, results: Results, keeper: Keeper | None, reporter: Reporter, timers: Timers
+        self,
+        machine: Machine,
+        results: Results,
+        journal: "RunJournal | None",
+        reporter: Reporter,
+        timers: Timers,
+        new_attempt: Callable[[int], TrackedAttempt],
     ) -> None:
         self.next_numbers: dict[int, int] = {}  # For each task that has been tried, its next attempt's.
         self.stuck: dict[int, float] = {}  # Abandoned and still running, with the end of its grace.
         self._machine = machine
         self._results = results
-        self._keeper = keeper
+        self._journal = journal
         self._reporter = reporter
         self._timers = timers
+        self._new_attempt = new_attempt
         self._delayed: dict[int, Timer] = {}
         self._told_of_wait: set[int] = set()
 
-    def attempt_failed(self, attempt: Attempt) -> None:
-        task, error = attempt.task, attempt.error
-        if attempt.stopping and not attempt.completed:
-            if not attempt.timed_out:
-                self._results.cancel(task)
-                return
-            error = _timeout(attempt)
-        assert error is not None
-        if isinstance(error, Busy):
-            self._set_aside(task, attempt.number)
-            self.wait_for_other_run(task, error)
-        elif (delay := self._retry_delay(attempt, error)) is None:
-            self._results.fail(task, error, attempt.duration)
-        else:
-            self._set_aside(task, attempt.number + 1)
-            attempts = attempt.job.retry.retries + 1
-            self._reporter.send(events.TaskRetrying(attempt.name, attempt.number, attempts, delay, error))
-            self._delay(task, delay, partial(self._machine.admit, task))
+    def attempt_failed(self, attempt: TrackedAttempt) -> None:
+        if self._journal:
+            self._journal.attempted(attempt)
+        self._retry_or_end(attempt)
 
     def wait_for_other_run(self, task: int, busy: Busy) -> None:
         if task not in self._told_of_wait:
@@ -61,37 +57,37 @@ class Retries:
             self._reporter.say(events.Notice(str(busy)))
 
         def look_again() -> None:
-            if not busy.is_free():
-                self.wait_for_other_run(task, busy)
-            elif self._keeper and self._keeper.records and self._keeper.checks(task):
-                self._machine.aside.append(task)
+            if busy.is_free():
+                self._queue_again(task, "another run")
             else:
-                self._machine.admit(task)
+                self.wait_for_other_run(task, busy)
 
         self._delay(task, _LOCK_POLL_SECONDS, look_again)
 
-    def abandon(self, attempt: Attempt) -> None:
+    def abandon(self, attempt: TrackedAttempt) -> None:
         """Goes on without an attempt that cannot be killed. A retry waits for it, for the grace period."""
-        task, timeout, duration = attempt.task, _timeout(attempt), monotonic() - attempt.started
-        attempt.abandoned = True
+        task, error = attempt.task, attempt.stop_error
+        assert error
+        attempt.abandoned, attempt.execution = True, Execution(error=error)
+        attempt.duration = monotonic() - attempt.started if attempt.started else 0.0
         self._machine.set_aside(task, keep_named=True)
         self.stuck[task] = monotonic() + GRACE_SECONDS
         self._timers.add(GRACE_SECONDS, lambda: None)  # A turn in which to look for a stall again.
-        if not attempt.timed_out:
-            self._results.cancel(task)
-        elif self._retry_delay(attempt, timeout) is None:
-            self._results.fail(task, timeout, duration)
+        if self._journal:
+            self._journal.attempted(attempt)
+        if self._retry_delay(attempt, error) is None:
+            self._retry_or_end(attempt)
         else:
-            error = TaskTimeout(f"{timeout} and is still running, so it cannot be retried")
-            self._delay(task, GRACE_SECONDS, partial(self._results.fail, task, error, duration))
+            error = TaskTimeout(f"{error} and is still running, so it cannot be retried")
+            self._delay(task, GRACE_SECONDS, partial(self._results.fail, attempt, error))
 
-    def came_back(self, attempt: Attempt) -> None:
+    def came_back(self, attempt: TrackedAttempt) -> None:
         """An abandoned attempt has ended after all."""
         del self.stuck[attempt.task]
         self._machine.give_back(attempt.task)
         if timer := self._delayed.pop(attempt.task, None):
             self._timers.cancel(timer)
-            self.attempt_failed(attempt)
+            self._retry_or_end(attempt)
 
     def cancel_waits(self) -> None:
         for task in [task for task in self._delayed if self._machine.is_halted(task)]:
@@ -109,17 +105,37 @@ class Retries:
             raise RuntimeError(f"the run stalled with nothing to start; still pending: {some_names(left)}")
         holders = some_names([names[task] for task in self.stuck])
         for task in blocked:
-            self._results.fail(
-                task, TaskError(f"needs resources that are held by {holders}, which would not stop")
-            )
+            error = TaskError(f"needs resources that are held by {holders}, which would not stop")
+            self._results.fail(self._new_attempt(task), error)
         return True
+
+    def _retry_or_end(self, attempt: TrackedAttempt) -> None:
+        task, error = attempt.task, attempt.stop_error if attempt.abandoned else attempt.execution.error
+        assert error is not None
+        if isinstance(error, Cancelled):
+            self._results.cancel(attempt)
+        elif isinstance(error, Busy):
+            self._set_aside(task, attempt.number)
+            self.wait_for_other_run(task, error)
+        elif (delay := self._retry_delay(attempt, error)) is None:
+            self._results.fail(attempt, error)
+        else:
+            self._set_aside(task, attempt.number + 1)
+            attempts = attempt.job.retry.retries + 1
+            self._reporter.send(events.TaskRetrying(attempt.name, attempt.number, attempts, delay, error))
+            self._delay(task, delay, partial(self._queue_again, task, "retry"))
+
+    def _queue_again(self, task: int, waited_for: str) -> None:
+        if self._journal:
+            self._journal.delayed(task, waited_for)
+        self._machine.admit(task, check=waited_for == "another run")
 
     def _set_aside(self, task: int, next_number: int) -> None:
         self.next_numbers[task] = next_number
         if self._machine.states[task] != ASIDE:
             self._machine.set_aside(task)
 
-    def _retry_delay(self, attempt: Attempt, error: BaseException) -> float | None:
+    def _retry_delay(self, attempt: TrackedAttempt, error: BaseException) -> float | None:
         if self._machine.is_halted(attempt.task):
             return None
         return attempt.job.retry.next_delay(error, attempt.number, chance=urandom(1)[0] / 255)
@@ -134,7 +150,3 @@ class Retries:
             self._machine.admit(task)
         else:
             self._delayed[task] = timer = self._timers.add(seconds, when_due)
-
-
-def _timeout(attempt: Attempt) -> TaskTimeout:
-    return TaskTimeout(f"timed out after {format_duration(attempt.job.timeout or 0)}")

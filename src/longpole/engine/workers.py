@@ -6,7 +6,7 @@ from threading import Thread
 from time import monotonic
 from typing import Final
 
-from longpole.executors.protocol import Attempt
+from longpole.engine.attempts import TrackedAttempt
 
 # Idle threads leave at once. This is spent only on one that is stuck in a task.
 _JOIN_SECONDS: Final = 0.1
@@ -18,13 +18,13 @@ class Workers:
     The threads are daemons, so that a task that will not stop cannot keep the interpreter from ending.
     """
 
-    def __init__(self, name: str, work: Callable[[Attempt], Attempt | None]) -> None:
+    def __init__(self, name: str, work: Callable[[TrackedAttempt], TrackedAttempt | None]) -> None:
         self._name = name
         self._work = work
-        self._queue: SimpleQueue[Attempt | None] = SimpleQueue()
+        self._queue: SimpleQueue[TrackedAttempt | None] = SimpleQueue()
         self._threads: list[Thread] = []
 
-    def submit(self, attempt: Attempt, threads: int) -> None:
+    def submit(self, attempt: TrackedAttempt, threads: int) -> None:
         """Queues the attempt, and sees that there are this many threads."""
         self._queue.put(attempt)
         while len(self._threads) < threads:

@@ -80,19 +80,10 @@ class Attempt:
     number = 1
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str] | None = None  # More variables for a command, which are no part of its job.
-    handle: Any = None  # The executor's own.
-
-    # The rest is the engine's.
-    started = 0.0  # On the `time.monotonic` clock, and only if someone needs to know.
-    duration = 0.0
-    executor: "Executor"
-    begun = False  # The keeper has to release it.
-    completed = False  # It returned before it was asked to stop.
-    deadline: Any = None
-    carrier: Any = None  # The `asyncio.Task` that it runs in.
-    timed_out = False
-    execution = Execution()
-    memo: Any = None  # The keeper's own.
+    observed = False  # Whether the executor is to report its accesses.
+    abandoned = False  # It would not stop, and the run has gone on without it.
+    executor: "Executor"  # The one that is asked to stop it.
+    handle: Any = None  # That executor's own.
 
     def __init__(self, host: Host, task: int, name: str, job: Job) -> None:
         self.host = host
@@ -100,11 +91,6 @@ class Attempt:
         self.name = name
         self.job = job
         self.stopping: Stop | None = None  # Set before `Executor.stop` is called.
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self.attended = False  # It has a deadline, files, a journal or a listener to see to.
-        self.abandoned = False  # The run has gone on without waiting for it.
-        self.reused: str | None = None  # Why it did not have to run after all.
 
 
 class Executor(Protocol):

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 
 from longpole.core.graph import Graph
-from longpole.core.order import TICKS_PER_SECOND, Order, order_by
-from longpole.core.resources import Capacities
+from longpole.core.order import TICKS_PER_SECOND, order_by
 from longpole.core.states import RUNNING, SUCCEEDED
 from longpole.core.traits import Kind
 from longpole.planning.assumptions import assumed_branches
 from longpole.planning.costs import Estimates, Estimator, ticks_or_defaults, to_ticks
 from longpole.planning.simulation import Scenario, simulate
+from longpole.planning.snapshot import Snapshot
 
 
 def ticks_with_added(graph: Graph, estimates: Estimates) -> list[int]:
@@ -22,20 +22,12 @@ def ticks_with_added(graph: Graph, estimates: Estimates) -> list[int]:
     return ticks
 
 
-def time_left(
-    graph: Graph,
-    estimates: Estimates,
-    order: Order,
-    jobs: int,
-    resources: Capacities,
-    states: bytes,
-    elapsed: Mapping[int, float],
-    branches: Mapping[int, str],
-) -> float:
+def time_left(snapshot: Snapshot, elapsed: Mapping[int, float]) -> float:
     """Seconds, from one simulation. `elapsed` is how long each running task has run.
 
-    `graph` may have grown since `estimates` and `order` were made. An overdue task is taken to end now.
+    An overdue task is taken to end now.
     """
+    graph, estimates, order, jobs, resources, states, branches = snapshot
     ticks = ticks_with_added(graph, estimates)
     if len(order.weights) < len(ticks):
         order = order_by(graph, order.policy, ticks, order.guessed)._replace(first=order.first)

@@ -5,11 +5,12 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from longpole.cache.protocol import Keeper
+from longpole.cache.protocol import AttemptHooks, Rebuilder
 from longpole.core.errors import GraphError, UsageError
 from longpole.core.events import Listener
 from longpole.core.machine import Machine
 from longpole.core.order import Order, check_policy
+from longpole.core.priority import Priority
 from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
 from longpole.engine.engine import Engine, Outcome
@@ -18,11 +19,13 @@ from longpole.executors.protocol import Executor
 from longpole.model.program import Program, Request
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator, Timing
+from longpole.planning.snapshot import Snapshot
 from longpole.project.hardware import usable_cpus, usable_memory
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from longpole.engine.journal import RunJournal
     from longpole.project.cluster import Cluster
     from longpole.store.state import Store
 
@@ -62,7 +65,7 @@ def timings(program: Program, store: "Store | None") -> Mapping[str, Timing]:
 
     def version(name: str) -> str | None:
         task = program.graph.index.get(name)
-        job = None if task is None else program.jobs[task]
+        job = None if task is None else program.specs[task]
         return job.version() if job else None
 
     return store.timings(version) if store else {}
@@ -70,8 +73,6 @@ def timings(program: Program, store: "Store | None") -> Mapping[str, Timing]:
 
 class Launch:
     """A context manager, since it may hold a cluster. Entering it makes every check that comes before a run."""
-
-    machine: Machine
 
     def __init__(
         self,
@@ -91,10 +92,13 @@ class Launch:
         self._choices = choices
         self._notice = notice
         self._store = store
-        self._request = request
+        self._request = request or Request()
         self._interactive_stdout = interactive_stdout
         self._first = program.graph.named(choices.first)
         self._cluster: Cluster | None = None
+        self._rebuilder: Rebuilder | None = None
+        self._journal: RunJournal | None = None
+        self._engine: Engine | None = None
         self._exit_stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -131,15 +135,17 @@ class Launch:
         echo: Listener | None = None,
         loop: "AbstractEventLoop | None" = None,
     ) -> Engine:
-        engine = Engine(
+        self._engine = engine = Engine(
             self.program,
-            self.machine,
+            self._machine,
             self._executor,
-            keeper=self._keeper,
+            lambda name, declared: self._estimator.seconds(name, declared),
+            hooks=self._hooks(),
+            rebuilder=self._rebuilder,
+            journal=self._journal,
             listeners=listeners,
             echo=echo,
-            estimate=self._estimate_added,
-            final_order=self._final_order if self._order_waits else None,
+            before_first_start=self._settle_order if self._store else None,
             memory_budget=self._choices.memory_budget,
             loop=loop,
         )
@@ -150,28 +156,40 @@ class Launch:
     def run(self, listeners: Sequence[Listener] = (), signals: Iterable[int] = ()) -> Outcome:
         return self.engine(listeners).run(signals)
 
+    @property
+    def is_stopping(self) -> bool:
+        return self._machine.halt is not None
+
+    def request_snapshot(self, receive: Callable[[Snapshot], object]) -> None:
+        """For any thread. `receive` is called soon, unless the run ends first. It must not block."""
+        if self._engine:
+            self._engine.post(lambda: receive(Snapshot.of(self._machine, self.estimates, self.resources)))
+
     def _prepare(self) -> None:
-        program, choices = self.program, self._choices
+        program, choices, store = self.program, self._choices, self._store
         self.jobs = self._job_count()
         program.parallel = self.jobs > 1 or self._cluster is not None
         program.shared_resources = choices.resources
-        distinct_jobs = set(program.jobs)
-        has_files = any(job and job.files is not None for job in distinct_jobs)
-        # Where tasks conflict, even a check of the cache or a restore has to take its turn in the one slot.
-        takes_turns = has_files and program.may_conflict() and self._has_conflicts() and not choices.resume
-        if takes_turns and self._request and self._request.targets[1:] and not self._first:
+        has_conflicts = self._has_conflicts()
+        if has_conflicts and self._request.targets[1:] and not self._first:
             self._first = program.graph.named(program.targets[:1])  # As in `clean all`.
-        may_reuse = choices.resume or (
-            not takes_turns and any(job and job.cacheable for job in distinct_jobs)
+        checks = None
+        if store:
+            from longpole.cache.rebuilder import StoreRebuilder
+
+            resumed = store.journal.unfinished() if choices.resume else None
+            self._rebuilder = StoreRebuilder(program, store, force=choices.force, resumed=resumed)
+            # Where tasks conflict, even a check of the cache or a restore has to take its turn in the one slot.
+            checks = self._rebuilder.may_reuse if resumed or not has_conflicts else None
+        # What the cache has costs nothing, so with a store the order waits until that is known.
+        order = Order("count", [0] * len(program.specs)) if store else self._chosen_order()
+        self._machine = Machine(
+            program.graph, order, self.jobs, self.resources, fail_fast=choices.fail_fast, checks=checks
         )
-        self._order_waits = bool(self._store) and may_reuse and choices.policy == "auto" and not choices.force
-        self.order = Order("count", [0] * len(program.jobs)) if self._order_waits else self._chosen_order()
-        self._keeper = keeper = self._make_keeper(has_files or program.can_grow)
-        checks_first = may_reuse or (program.can_grow and not takes_turns)
-        checks = keeper.checks if keeper and keeper.records and checks_first else None
-        self.machine = Machine(
-            program.graph, self.order, self.jobs, self.resources, fail_fast=choices.fail_fast, checks=checks
-        )
+        if store:
+            from longpole.engine.journal import RunJournal
+
+            self._journal = RunJournal(store, self._machine, self._request, self.resources, resumed)
 
     def _job_count(self) -> int:
         jobs = self._choices.jobs
@@ -187,6 +205,8 @@ class Launch:
 
     def _has_conflicts(self) -> bool:
         """With more than one job, they are refused."""
+        if not (self._has_files and self.program.may_conflict()):
+            return False
         from longpole.model.conflicts import find_conflicts, refusal
 
         conflicts = find_conflicts(self.program, self._choices.resources)
@@ -195,15 +215,16 @@ class Launch:
         return bool(conflicts)
 
     @cached_property
+    def _has_files(self) -> bool:
+        return any(job and job.files is not None for job in set(self.program.specs))
+
+    @cached_property
     def _history(self) -> Mapping[str, Timing]:
         return timings(self.program, self._store)
 
     @cached_property
     def _estimator(self) -> Estimator:
         return Estimator(self.program.graph, self._history)
-
-    def _estimate_added(self, name: str, declared: float | None) -> float:
-        return self._estimator.seconds(name, declared)
 
     def _chosen_order(self, hits: Callable[[], Sequence[int]] = tuple) -> Order:
         branches = self._store.last_branches() if self._store and self.program.graph.conditions else None
@@ -218,38 +239,23 @@ class Launch:
             hits=hits,
         )
 
-    def _final_order(self) -> Order:
-        """What has been reused by now costs nothing."""
-        if len(self.machine.states) != len(self.order.weights):  # The graph has grown.
+    def _settle_order(self) -> None:
+        machine = self._machine
+        if len(machine.states) != len(machine.priority.order.weights):  # The graph has grown.
             self.estimates = Estimator(self.program.graph, self._history).estimates()
-        states = self.machine.states
-        self.order = self._chosen_order(
-            lambda: [task for task, state in enumerate(states) if state == CACHED]
+        order = self._chosen_order(
+            lambda: [task for task, state in enumerate(machine.states) if state == CACHED]
         )
-        if self._keeper:
-            self._keeper.replan(self.order, self.estimates)
-        return self.order
+        machine.reprioritise(Priority(order, machine))
+        if self._journal:
+            self._journal.planned(order, self.estimates)
 
-    def _make_keeper(self, may_have_files: bool) -> Keeper | None:
-        if self._store:
-            from longpole.cache.rebuilder import StoreKeeper
+    def _hooks(self) -> AttemptHooks | None:
+        if self._store or not (self._has_files or self.program.can_grow):
+            return None
+        from longpole.cache.workspace import FileHooks
 
-            assert self._request
-            return StoreKeeper(
-                self.program,
-                self._store,
-                request=self._request,
-                order=self.order,
-                estimates=Estimates((), (), {}) if self._order_waits else self.estimates,
-                jobs=self.jobs,
-                force=self._choices.force,
-                resume=self._choices.resume,
-            )
-        if may_have_files:
-            from longpole.cache.workspace import FileKeeper
-
-            return FileKeeper(self.program)
-        return None
+        return FileHooks(self.program.root)
 
     def _executor(self, name: str) -> Executor:
         if self._cluster and name in self._cluster.executors:

@@ -13,23 +13,11 @@ from longpole.files.packing import pack, unpack
 from longpole.model.program import Request
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
+from longpole.store.facts import ATTEMPTED, Attempted, Fact, timed
 from longpole.store.folder import RUNS, names_in, remove_file
 from longpole.store.history import History
 from longpole.store.locks import lock_number
 from longpole.store.spool import Spool, pieces, unframed
-
-# A fact is a tuple that starts with one of these. Tasks are indexes, and times are seconds into the run.
-GRAPH: Final = 0  # names, dependents, hidden tasks, {task: resources}
-GREW: Final = 1  # added names, {task: all that it waits for}, newly hidden tasks, {task: resources}
-PLANNED: Final = 2  # policy, ticks, guessed tasks
-RAN: Final = 3  # task, name, version, start, duration, attempts, reason, branch, result
-REUSED: Final = 4  # {reason: tasks}, {task: branch}
-ENDED: Final = 5  # task, state, start, duration, attempts, reason, result
-VOID: Final = 6  # name: the task started again, so its outputs are no longer those of its results.
-STATES: Final = 7  # a state code for each task
-ALIASES: Final = 8  # {digest of a function as the run left it: its digest in results}
-
-Fact = tuple[Any, ...]
 
 ID_BITS: Final = 32
 
@@ -174,8 +162,8 @@ class Journal:
         """Learns from the tasks that finished in runs that died."""
         for run in dead:
             if self._runs("id = ? AND status = 'running'", run.id):
-                ran = (fact for fact in self.facts(run) if fact[0] == RAN and fact[3])
-                yield from self._history.adding((fact[2], fact[3], fact[5]) for fact in ran)
+                attempts = (Attempted(*fact) for fact in self.facts(run) if fact[0] == ATTEMPTED)
+                yield from self._history.adding(timed(attempts))
                 yield self._taking_spool(run.id, run.mark)
                 yield "UPDATE runs SET status = 'died' WHERE id = ?", [(run.id,)]
 

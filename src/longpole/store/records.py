@@ -19,6 +19,19 @@ class CacheSummary(NamedTuple):
     aside_folder: str
 
 
+class AttemptRecord(NamedTuple):
+    start: float  # In seconds since the run started.
+    end: float | None  # None if it is running, or was when the run died.
+    outcome: str  # "succeeded", "failed", "cancelled" or "running".
+    reason: str  # Why it ran.
+    held: Mapping[str, float]  # The resources that it was counted as using.
+    delay: tuple[str, float] | None  # As in `facts.Started`.
+    error: str = ""  # One line.
+    traceback: str = ""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+
+
 class TaskRecord(NamedTuple):
     name: str
     state: str  # A `State`. In a run that died, also "pending".
@@ -31,6 +44,7 @@ class TaskRecord(NamedTuple):
     attempts: int
     reason: str  # Why it ran, was reused, was skipped or failed.
     branch: str | None
+    tries: Sequence[AttemptRecord] = ()
 
 
 class RunRecord(NamedTuple):

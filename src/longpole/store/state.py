@@ -136,12 +136,17 @@ class Store:
 
         return CacheSummary(*self.cache.measure(), self.cache.cap, aside_size, aside)
 
-    def prune_cache(self, max_size: int | None = None, older_than: float | None = None) -> tuple[int, int]:
-        """Evicts down to `max_size` bytes (by default the cap), and all not used for `older_than` seconds."""
+    def prune_cache(
+        self, max_size: int | None = None, older_than: float | None = None, mark: str | None = None
+    ) -> tuple[int, int]:
+        """Evicts down to `max_size` bytes (by default the cap), and all not used for `older_than` seconds.
+
+        `mark` is that of the run that asks, if one does.
+        """
         return self.cache.prune(
             self.cache.cap if max_size is None else max_size,
             0.0 if older_than is None else time.time() - older_than,
-            lambda: not self.journal.others_are_alive(None),
+            lambda: not self.journal.others_are_alive(mark),
         )
 
     def recall(self, key: str | bytes) -> bytes | None:

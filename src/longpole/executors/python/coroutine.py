@@ -13,7 +13,7 @@ class CoroutineExecutor:
         self.awaits = True
 
     async def run(self, attempt: Attempt) -> Execution:
-        attempt.handle = attempt.carrier or asyncio.current_task()
+        attempt.handle = asyncio.current_task()
         try:
             if attempt.stopping:
                 raise asyncio.CancelledError

@@ -1,5 +1,6 @@
 """What the views know of a run that is under way."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from longpole.core.events import (
@@ -15,12 +16,10 @@ from longpole.core.events import (
     TaskStarted,
     TaskSucceeded,
 )
-from longpole.core.machine import Machine
-from longpole.core.order import Order
 from longpole.core.resources import Capacities
 from longpole.core.states import State
 from longpole.model.program import Program
-from longpole.planning.costs import Estimates
+from longpole.planning.snapshot import Snapshot
 
 _STATE_AFTER: dict[type[Event], State] = {
     TaskSucceeded: State.SUCCEEDED,
@@ -37,15 +36,13 @@ class Run(Protocol):
     @property
     def program(self) -> Program: ...
     @property
-    def estimates(self) -> Estimates: ...
-    @property
-    def order(self) -> Order: ...
-    @property
     def jobs(self) -> int: ...
     @property
     def resources(self) -> Capacities: ...
     @property
-    def machine(self) -> Machine | None: ...
+    def is_stopping(self) -> bool: ...
+
+    def request_snapshot(self, receive: Callable[[Snapshot], object]) -> None: ...
 
 
 class Progress:

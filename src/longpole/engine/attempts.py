@@ -1,0 +1,131 @@
+"""An attempt as the engine follows it, and what is done on its own thread before and after its executor."""
+
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from longpole.cache.protocol import AttemptHooks, Reused
+from longpole.core import events
+from longpole.core.errors import TaskError, some_names
+from longpole.engine.reporter import Reporter
+from longpole.engine.timers import Timer, Timers
+from longpole.executors.protocol import Attempt, Execution
+from longpole.model.program import Program
+
+if TYPE_CHECKING:
+    from longpole.engine.journal import RunJournal
+
+
+class Cancelled(Exception):
+    """The error of an attempt that was stopped because the run was."""
+
+
+class TrackedAttempt(Attempt):
+    """Defaults are on the class, so that making one stays cheap."""
+
+    execution: Execution  # Set once it is over.
+    reused: Reused | None = None  # It did not have to run after all.
+    reason: str | None = None  # Why it runs. It is set by the hooks' `begin`, so `finish` is then owed.
+    started = 0.0  # On the `time.monotonic` clock, and only if someone needs to know.
+    duration = 0.0  # Set as soon as the executor has returned.
+    deadline: Timer | None = None
+    stop_error: BaseException | None = None  # What it ends with once it is asked to stop, whatever it does.
+    is_bare = True  # It has no deadline, files, journal or listener to see to.
+    coroutine: Any = None  # The `asyncio.Task` that it runs in, which the loop holds only weakly.
+
+
+class AttemptRunner:
+    def __init__(
+        self,
+        program: Program,
+        hooks: AttemptHooks | None,
+        journal: "RunJournal | None",
+        reporter: Reporter,
+        timers: Timers,
+        on_deadline: Callable[[TrackedAttempt], None],
+    ) -> None:
+        self._program = program
+        self._hooks = hooks
+        self._journal = journal
+        self._reporter = reporter
+        self._timers = timers
+        self._on_deadline = on_deadline
+
+    def dispatched(self, attempt: TrackedAttempt) -> None:
+        """Called in the order of dispatch. A task with files may yet turn out not to start."""
+        attempt.is_bare = False
+        if attempt.job.files is None:
+            self._announce(attempt)
+
+    def begin(self, attempt: TrackedAttempt) -> Execution | None:
+        """What stands in for running the executor, if the task can be reused."""
+        job = attempt.job
+        if self._hooks and (self._journal or job.files is not None):
+            answer = self._hooks.begin(attempt)
+            if isinstance(answer, Reused):
+                attempt.reused = answer
+                return Execution(answer.value)
+            attempt.reason = answer
+        if job.files is not None:
+            self._announce(attempt)
+        attempt.started = monotonic()
+        if self._journal:
+            self._journal.started(attempt)
+        if job.timeout is not None:
+            self.run_deadline(attempt, True)
+        return None
+
+    def finish(self, attempt: TrackedAttempt, execution: Execution) -> Execution:
+        """What the attempt ends with, once it has been checked and its outputs have been collected."""
+        if attempt.started:
+            now = monotonic()
+            if execution.seconds is not None:
+                attempt.started = now - execution.seconds
+            attempt.duration = now - attempt.started
+        if attempt.deadline:
+            self.run_deadline(attempt, False)
+        if attempt.stop_error and not attempt.reused:
+            execution = execution._replace(value=None, error=attempt.stop_error)
+        if attempt.reason is None or not self._hooks:
+            return execution
+        if execution.error is None and attempt.task in self._program.graph.rules:
+            execution = self._with_choice_checked(attempt, execution)
+        try:
+            self._hooks.finish(attempt, Execution._make((*execution[:-1], attempt.duration)))
+        except BaseException as error:
+            return execution._replace(value=None, error=error)
+        return execution
+
+    def run_deadline(self, attempt: TrackedAttempt, is_running: bool) -> None:
+        if attempt.deadline:
+            self._timers.cancel(attempt.deadline)
+            attempt.deadline = None
+        if is_running and (timeout := attempt.job.timeout) is not None:
+            attempt.deadline = self._timers.add(timeout, partial(self._on_deadline, attempt))
+
+    def _with_choice_checked(self, attempt: TrackedAttempt, execution: Execution) -> Execution:
+        """A decider's bad choice must not reach the cache."""
+        try:
+            if not self._program.adds_tasks(execution.value):
+                chosen_branch(self._program, attempt, execution.value)
+        except TaskError as error:
+            return execution._replace(value=None, error=error)
+        return execution
+
+    def _announce(self, attempt: TrackedAttempt) -> None:
+        if self._reporter.listeners:
+            self._reporter.send(events.TaskStarted(attempt.name, attempt.number, attempt.job.interactive))
+
+
+def chosen_branch(program: Program, attempt: Attempt, value: Any) -> str | None:
+    """The branch that a decider's value names. Raises `TaskError` if it is not one of its own."""
+    branches = program.graph.traits(attempt.task).branches
+    if not branches:
+        return None
+    if attempt.job.is_command:
+        value = str(value).rstrip().rpartition("\n")[2].strip()
+    if not isinstance(value, str) or value not in branches:
+        known = some_names(branches, 10)
+        raise TaskError(f"chose {repr(value)[:200]}, which is not one of its branches ({known})")
+    return branches[branches.index(value)]

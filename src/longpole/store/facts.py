@@ -1,0 +1,69 @@
+"""What a run writes in its journal. A fact is a tuple that starts with its kind.
+
+Tasks are indexes, and times are seconds into the run on a clock that is never set.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+Fact = tuple[Any, ...]
+
+GRAPH: Final = 0  # names, dependents, hidden tasks, {task: resources}
+GREW: Final = (
+    1  # added names, {task: all that it waits for}, hidden tasks, {task: resources}, {task: seconds}
+)
+PLANNED: Final = 2  # policy, ticks, guessed tasks
+REUSED: Final = 4  # {reason: tasks}, {task: branch}, {task: the seconds that it took when it ran}
+VOID: Final = 6  # name: the task started again, so its outputs are no longer those of its results.
+STATES: Final = 7  # a state code for each task
+ALIASES: Final = 8  # {digest of a function as the run left it: its digest in results}
+ALIVE: Final = 9  # time: the run lasted at least this long.
+STARTED: Final = 10
+ATTEMPTED: Final = 11
+ENDED: Final = 12
+
+
+class Started(NamedTuple):
+    """An attempt has begun."""
+
+    kind: int
+    task: int
+    start: float
+    reason: str  # Why it runs.
+    held: Mapping[str, float] | None = None  # The resources that it is counted as using. None is one `cpu`.
+    # What kept it from being ready besides its needs ("retry" or "another run"), and until when.
+    delay: tuple[str, float] | None = None
+
+
+class Attempted(NamedTuple):
+    """The task's latest attempt is over."""
+
+    kind: int
+    task: int
+    name: str
+    version: bytes  # A digest that changes when the task is edited.
+    start: float  # Later than in `Started`, if it first waited for a remote worker.
+    duration: float
+    outcome: str  # "succeeded", "failed" or "cancelled".
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    error: str = ""
+    traceback: str = ""
+
+
+class Ended(NamedTuple):
+    """A task has reached its last state, other than by being reused."""
+
+    kind: int
+    task: int
+    name: str
+    state: str
+    reason: str = ""  # Why it failed or was cancelled, or a `SkipReason`.
+    cause: str | None = None  # The task whose failure made it skip.
+    branch: str | None = None
+    result: Any = None  # What the cache needs to reuse it in a resumed run.
+
+
+def timed(attempts: Iterable[Attempted]) -> Iterator[tuple[str, bytes, float]]:
+    """What history learns from."""
+    return ((each.name, each.version, each.duration) for each in attempts if each.outcome == "succeeded")
