@@ -11,7 +11,7 @@ from rich.text import Text
 from longpole.core.states import State
 from longpole.core.units import format_duration
 from longpole.views.terminal.outlook import Outlook, Running
-from longpole.views.terminal.progress import Progress, Run
+from longpole.views.terminal.progress import LiveRun, Progress
 from longpole.views.terminal_text import printable
 from longpole.views.wording import tally
 
@@ -26,7 +26,7 @@ _COUNT_STYLES: Final = {State.FAILED: "red", State.CACHED: "", State.SKIPPED: ""
 class Frames:
     """Names only ever become `Text`, so rich never reads them as markup."""
 
-    def __init__(self, run: Run, progress: Progress, terminal: TextIO, *, colour: bool) -> None:
+    def __init__(self, run: LiveRun, progress: Progress, terminal: TextIO, *, colour: bool) -> None:
         self._progress = progress
         self._outlook = Outlook(run, progress)
         self._console = Console(file=terminal, color_system="standard" if colour else None)

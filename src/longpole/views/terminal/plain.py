@@ -19,7 +19,7 @@ from longpole.core.events import (
 from longpole.core.units import format_duration
 from longpole.views.terminal.failures import Failures, what_happened
 from longpole.views.terminal.labels import GitHubOutput, GitHubStreams, LabelledOutput
-from longpole.views.terminal.progress import Progress, Run
+from longpole.views.terminal.progress import LiveRun, Progress
 from longpole.views.terminal.streams import ERR, Streams
 from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, printable
 from longpole.views.wording import tally
@@ -36,7 +36,12 @@ class PlainView:
     """`names` set the width of the labels. With `run`, a long run ends with its critical path."""
 
     def __init__(
-        self, streams: Streams, *, names: Iterable[str], resume_command: str | None, run: Run | None = None
+        self,
+        streams: Streams,
+        *,
+        names: Iterable[str],
+        resume_command: str | None,
+        run: LiveRun | None = None,
     ) -> None:
         self._run = run
         self._progress = Progress()

@@ -30,7 +30,7 @@ _STATE_AFTER: dict[type[Event], State] = {
 }
 
 
-class Run(Protocol):
+class LiveRun(Protocol):
     """The part of a launch that views read."""
 
     @property
