@@ -22,6 +22,7 @@ from longpole.core.decision import Outcomes
 from longpole.core.fit_queue import MOST_AMOUNT, FitQueue
 from longpole.core.graph import Graph
 from longpole.core.order import Order
+from longpole.core.pickers import priority_of
 from longpole.core.priority import INDEX_MASK, Priority
 from longpole.core.resources import DURATION_SHIFT, Capacities, Pool, check_demand
 from longpole.core.states import (
@@ -39,7 +40,6 @@ from longpole.core.traits import Kind, Rule
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
-    from longpole.core.pickers import Picker
 
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
@@ -95,7 +95,7 @@ class Machine:
         self._all_special = False
         if checks:
             self._make_all_special()
-        self.reprioritise(Priority(order, self))
+        self.reprioritise(priority_of(order, self))
         checked = None
         for task, rule in graph.rules.items():
             if (asked := rule.traits.resources) is not checked:  # Tasks often share theirs.
@@ -204,8 +204,8 @@ class Machine:
 
     def reprioritise(self, priority: Priority) -> None:
         """From now on tasks start in this order, those that are ready included."""
-        self.priority, self._key, self._picker = priority, priority.key, priority.picker
-        if priority.picker:
+        self.priority, self._key, self._picker = priority, priority.key, priority if priority.picks else None
+        if priority.picks:
             self._make_all_special()
         for task in self._drain():
             self._enqueue(task)
@@ -360,7 +360,7 @@ class Machine:
         self.states[task] = RUNNING
         return task
 
-    def _pick(self, picker: "Picker", top: int, free: int) -> int | None:
+    def _pick(self, picker: Priority, top: int, free: int) -> int | None:
         keys = {top & INDEX_MASK: top}
 
         def best_within(ticks: int) -> int:

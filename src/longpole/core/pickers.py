@@ -1,10 +1,10 @@
 """The two policies that do more than rank: `waves` may hold a task back, and `lookahead` may prefer another."""
 
-from collections.abc import Callable, Sequence
-from typing import Final, Protocol
+from collections.abc import Callable
+from typing import Final
 
-from longpole.core.graph import Graph
-from longpole.core.order import Order, remaining_paths
+from longpole.core.order import TIE_BITS, Order, remaining_paths
+from longpole.core.priority import AHEAD_OF_ALL, INDEX_BITS, Priority, RunState
 from longpole.core.topology import longest_lead_ups
 
 _CRITICAL_TENTHS: Final = 9
@@ -13,21 +13,19 @@ _CRITICAL_TENTHS: Final = 9
 MOST_WATCHED: Final = 128
 
 
-class Picker(Protocol):
-    def pick(self, top: int, best_within: Callable[[int], int], free: int, idle: bool) -> int:
-        """The task to start in place of `top`, or -1. It counts as started.
-
-        `best_within(ticks)` is the best ready task that fits and takes no longer, or -1.
-        `idle` says that nothing is running or about to become ready by itself.
-        """
-
-    def stopped(self, task: int) -> None: ...
+def priority_of(order: Order, run: RunState) -> Priority:
+    return {"waves": Waves, "lookahead": Lookahead}.get(order.policy, Priority)(order, run)
 
 
-class Waves:
-    def __init__(self, graph: Graph) -> None:
-        self.waves = graph.waves()
+class Waves(Priority):
+    picks = True
+
+    def __init__(self, order: Order, run: RunState) -> None:
+        super().__init__(order, run)
+        self.waves = run.graph.waves()
         self._open_wave = 0
+        for task, wave in enumerate(self.waves):
+            self._keys[task] += wave * 2 * AHEAD_OF_ALL if order.first else wave << TIE_BITS + INDEX_BITS
 
     def pick(self, top: int, best_within: Callable[[int], int], free: int, idle: bool) -> int:
         wave = self.waves[top] if top < len(self.waves) else 0  # Added tasks join the wave under way.
@@ -35,19 +33,15 @@ class Waves:
             self._open_wave = wave
         return top if wave <= self._open_wave else -1
 
-    def stopped(self, task: int) -> None:
-        pass
 
-
-class Lookahead:
+class Lookahead(Priority):
     """Keeps slots clear for critical tasks that are about to be released, on a clock of estimates."""
 
-    def __init__(self, graph: Graph, order: Order, waiting: Sequence[int]) -> None:
-        self._graph = graph
-        self._ticks = order.ticks
-        self._guessed = order.guessed
-        self._first = order.first
-        self._waiting = waiting
+    picks = True
+
+    def __init__(self, order: Order, run: RunState) -> None:
+        super().__init__(order, run)
+        self._graph = graph = run.graph
         remaining = remaining_paths(graph, order.ticks)
         lead_ups = longest_lead_ups(graph.order, graph.dependents, order.ticks)
         threshold = _CRITICAL_TENTHS * max(remaining, default=0)
@@ -60,7 +54,7 @@ class Lookahead:
 
     def pick(self, top: int, best_within: Callable[[int], int], free: int, idle: bool) -> int:
         task = top
-        if top not in self._critical and top not in self._first:
+        if top not in self._critical and top not in self.order.first:
             crunch = self._first_crunch(top, free)
             if crunch is not None and (short := best_within(crunch - self._now)) >= 0:
                 task = short
@@ -72,8 +66,8 @@ class Lookahead:
         self._now = max(self._now, self._ends.pop(task, 0))
 
     def _end_if_started(self, task: int) -> int | None:
-        known = task < len(self._ticks) and task not in self._guessed
-        return self._now + self._ticks[task] if known else None
+        known = task < len(self.order.ticks) and task not in self.order.guessed
+        return self._now + self.order.ticks[task] if known else None
 
     def _first_crunch(self, top: int, free: int) -> int | None:
         """The first time at which a released critical task would find no slot because `top` holds one."""
@@ -99,7 +93,9 @@ class Lookahead:
                 critical = [later for later in graph.dependents[earlier] if later in self._critical]
                 self._critical_dependents[earlier] = critical[:MOST_WATCHED]
             for dependent in self._critical_dependents[earlier]:
-                still_waiting[dependent] = left = still_waiting.get(dependent, self._waiting[dependent]) - 1
+                still_waiting[dependent] = left = (
+                    still_waiting.get(dependent, self._run.waiting[dependent]) - 1
+                )
                 if not left and dependent in graph.hidden:
                     ended.append(dependent)
                 elif not left:

@@ -4,17 +4,14 @@ A ready task is one integer, its *key*: lowest first, with the task's index in t
 """
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Final, Protocol
+from typing import Final, Protocol
 
 from longpole.core.graph import Graph
 from longpole.core.order import TICKS_PER_SECOND, TIE_BITS, Order
 
-if TYPE_CHECKING:
-    from longpole.core.pickers import Picker
-
 INDEX_BITS: Final = 32
 INDEX_MASK: Final = (1 << INDEX_BITS) - 1
-_AHEAD_OF_ALL: Final = 1 << 1200  # More than any sum of finite costs.
+AHEAD_OF_ALL: Final = 1 << 1200  # More than any sum of finite costs.
 
 
 class RunState(Protocol):
@@ -27,30 +24,28 @@ class RunState(Protocol):
 
 
 class Priority:
-    """Follows an order. `key(task)` is asked when the task becomes ready."""
+    """Starts the heaviest task of an order first. `key(task)` is asked when the task becomes ready."""
+
+    picks = False  # Whether `pick` and `stopped` are to be called.
 
     def __init__(self, order: Order, run: RunState) -> None:
         self.order = order
-        self.picker: Picker | None = (
-            None  # It may start another task than the one with the lowest key, or none.
-        )
         self._run = run
         self._keys = keys = [task - (weight << INDEX_BITS) for task, weight in enumerate(order.weights)]
-        self.key: Callable[[int], int] = keys.__getitem__
+        self.key: Callable[[int], int] = self._key_by_release if order.policy == "fifo" else keys.__getitem__
         for task in order.first:
-            keys[task] -= _AHEAD_OF_ALL
-        if order.policy == "fifo":
-            self.key = self._key_by_release
-        elif order.policy == "waves":
-            from longpole.core.pickers import Waves
+            keys[task] -= AHEAD_OF_ALL
 
-            self.picker = waves = Waves(run.graph)
-            for task, wave in enumerate(waves.waves):
-                keys[task] += wave * 2 * _AHEAD_OF_ALL if order.first else wave << TIE_BITS + INDEX_BITS
-        elif order.policy == "lookahead":
-            from longpole.core.pickers import Lookahead
+    def pick(self, top: int, best_within: Callable[[int], int], free: int, idle: bool) -> int:
+        """The task to start in place of `top`, which has the lowest key, or -1. It counts as started.
 
-            self.picker = Lookahead(run.graph, order, run.waiting)
+        `best_within(ticks)` is the best ready task that fits and takes no longer, or -1.
+        `idle` says that nothing is running or about to become ready by itself.
+        """
+        return top
+
+    def stopped(self, task: int) -> None:
+        """A task that was picked is no longer running."""
 
     def add(self, tasks: Sequence[int]) -> None:
         """Takes in added tasks, given in topological order.
@@ -75,8 +70,8 @@ class RankedPriority(Priority):
     """The lowest `rank(task)` goes first, after the tasks that `order` puts ahead of all."""
 
     def __init__(self, order: Order, rank: Callable[[int], int]) -> None:
-        self.order, self.picker = order, None
-        self.key = lambda task: (rank(task) << INDEX_BITS | task) - _AHEAD_OF_ALL * (task in order.first)
+        self.order = order
+        self.key = lambda task: (rank(task) << INDEX_BITS | task) - AHEAD_OF_ALL * (task in order.first)
 
     def add(self, tasks: Sequence[int]) -> None:
         """A rank is worked out when it is asked for."""

@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longpole.cache.protocol import AttemptHooks, Reused
+from longpole.cache.protocol import AttemptHooks, Rebuilder, Reused
 from longpole.core import events
 from longpole.core.errors import TaskError, some_names
+from longpole.core.machine import Machine
 from longpole.engine.reporter import Reporter
 from longpole.engine.timers import Timer, Timers
-from longpole.executors.protocol import Attempt, Execution
+from longpole.executors.protocol import Attempt, Execution, Host
 from longpole.model.program import Program
 
 if TYPE_CHECKING:
@@ -35,21 +36,28 @@ class TrackedAttempt(Attempt):
     coroutine: Any = None  # The `asyncio.Task` that it runs in, which the loop holds only weakly.
 
 
+class RunContext(NamedTuple):
+    """What the parts of the engine share. A run has both a rebuilder and a journal, or neither."""
+
+    program: Program
+    machine: Machine
+    host: Host
+    hooks: AttemptHooks | None  # The rebuilder, if there is one.
+    rebuilder: Rebuilder | None
+    journal: "RunJournal | None"
+    reporter: Reporter
+    timers: Timers
+
+    def new_attempt(self, task: int) -> TrackedAttempt:
+        spec = self.program.specs[task]
+        assert spec
+        return TrackedAttempt(self.host, task, self.machine.graph.names[task], spec)
+
+
 class AttemptRunner:
-    def __init__(
-        self,
-        program: Program,
-        hooks: AttemptHooks | None,
-        journal: "RunJournal | None",
-        reporter: Reporter,
-        timers: Timers,
-        on_deadline: Callable[[TrackedAttempt], None],
-    ) -> None:
-        self._program = program
-        self._hooks = hooks
-        self._journal = journal
-        self._reporter = reporter
-        self._timers = timers
+    def __init__(self, run: RunContext, on_deadline: Callable[[TrackedAttempt], None]) -> None:
+        self._run = run
+        self._hooks, self._journal = run.hooks, run.journal
         self._on_deadline = on_deadline
 
     def dispatched(self, attempt: TrackedAttempt) -> None:
@@ -89,7 +97,7 @@ class AttemptRunner:
             execution = execution._replace(value=None, error=attempt.stop_error)
         if attempt.reason is None or not self._hooks:
             return execution
-        if execution.error is None and attempt.task in self._program.graph.rules:
+        if execution.error is None and attempt.task in self._run.program.graph.rules:
             execution = self._with_choice_checked(attempt, execution)
         try:
             self._hooks.finish(attempt, Execution._make((*execution[:-1], attempt.duration)))
@@ -99,23 +107,23 @@ class AttemptRunner:
 
     def run_deadline(self, attempt: TrackedAttempt, is_running: bool) -> None:
         if attempt.deadline:
-            self._timers.cancel(attempt.deadline)
+            self._run.timers.cancel(attempt.deadline)
             attempt.deadline = None
         if is_running and (timeout := attempt.job.timeout) is not None:
-            attempt.deadline = self._timers.add(timeout, partial(self._on_deadline, attempt))
+            attempt.deadline = self._run.timers.add(timeout, partial(self._on_deadline, attempt))
 
     def _with_choice_checked(self, attempt: TrackedAttempt, execution: Execution) -> Execution:
         """A decider's bad choice must not reach the cache."""
         try:
-            if not self._program.adds_tasks(execution.value):
-                chosen_branch(self._program, attempt, execution.value)
+            if not self._run.program.adds_tasks(execution.value):
+                chosen_branch(self._run.program, attempt, execution.value)
         except TaskError as error:
             return execution._replace(value=None, error=error)
         return execution
 
     def _announce(self, attempt: TrackedAttempt) -> None:
-        if self._reporter.listeners:
-            self._reporter.send(events.TaskStarted(attempt.name, attempt.number, attempt.job.interactive))
+        if self._run.reporter.listeners:
+            self._run.reporter.send(events.TaskStarted(attempt.name, attempt.number, attempt.job.interactive))
 
 
 def chosen_branch(program: Program, attempt: Attempt, value: Any) -> str | None:

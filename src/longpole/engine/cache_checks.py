@@ -5,12 +5,11 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Final
 
-from longpole.cache.protocol import Busy, Rebuilder, TooSlow
+from longpole.cache.protocol import Busy, TooSlow
 from longpole.core.errors import TaskError
-from longpole.core.machine import Machine
 from longpole.core.priority import INDEX_MASK
 from longpole.core.traits import Kind
-from longpole.engine.attempts import TrackedAttempt
+from longpole.engine.attempts import RunContext, TrackedAttempt
 from longpole.engine.results import Results
 from longpole.engine.retries import Retries
 from longpole.engine.workers import Workers
@@ -23,21 +22,13 @@ class CacheChecks:
     """Takes the tasks that the scheduler sets aside, best first. Slow checks go to threads of their own."""
 
     def __init__(
-        self,
-        machine: Machine,
-        rebuilder: Rebuilder | None,
-        results: Results,
-        retries: Retries,
-        new_attempt: Callable[[int], TrackedAttempt],
-        post: Callable[[Callable[[], object]], None],
+        self, run: RunContext, results: Results, retries: Retries, post: Callable[..., None]
     ) -> None:
         self.waiting: list[int] = []  # A heap of keys.
         self.most_threads = _THREADS
-        self._machine = machine
-        self._rebuilder = rebuilder
+        self._machine, self._rebuilder, self._new_attempt = run.machine, run.rebuilder, run.new_attempt
         self._results = results
         self._retries = retries
-        self._new_attempt = new_attempt
         self._post = post
         self._threads = Workers("longpole-check", self._check_on_thread)
         self._on_threads = 0

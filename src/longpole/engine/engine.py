@@ -16,7 +16,7 @@ from longpole.core.events import Listener
 from longpole.core.machine import Halt, Machine
 from longpole.core.resources import Capacities
 from longpole.core.states import CANCELLED
-from longpole.engine.attempts import AttemptRunner, Cancelled, TrackedAttempt
+from longpole.engine.attempts import AttemptRunner, Cancelled, RunContext, TrackedAttempt
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
@@ -95,17 +95,18 @@ class Engine:
         self._driver = driver = Driver(self._advance, self._hand_to_thread)
         self._workers = Workers("longpole", self._run_on_thread)
         self._loop: EventLoop | None = None
-        self._reporter = reporter = Reporter(listeners, echo, self._listener_failed)
-        self._stopper = Stopper(self._running, driver.timers, self._abandon)
-        self._runner = AttemptRunner(
-            program, rebuilder or hooks, journal, reporter, driver.timers, self._stopper.time_out
+        self._reporter = Reporter(listeners, echo, self._listener_failed)
+        run = RunContext(
+            program, machine, self, rebuilder or hooks, rebuilder, journal, self._reporter, driver.timers
         )
-        self._results = results = Results(
-            program, machine, rebuilder, journal, reporter, estimate, memory_budget
-        )
+        self._results = results = Results(run, estimate, memory_budget)
+        self._retries = Retries(run, results)
+        self._checks = CacheChecks(run, results, self._retries, driver.post)
+        self._stopper = Stopper(self._running, driver.timers, self._retries.abandon)
+        self._runner = AttemptRunner(run, self._stopper.time_out)
         self.values: Values = results.values
-        self._retries = Retries(machine, results, journal, reporter, driver.timers, self._new_attempt)
-        self._checks = CacheChecks(machine, rebuilder, results, self._retries, self._new_attempt, driver.post)
+        # These are for any thread. `post` has a call made soon, at a moment when the scheduler stands still.
+        self.post, self.notice = driver.post, self._reporter.notice
 
     def run(self, signals: Iterable[int] = ()) -> Outcome:
         """Runs to the end, stopping early on one of `signals`. Raises what a listener raised, if any did."""
@@ -145,23 +146,19 @@ class Engine:
         """Ends what is running with no grace, and starts nothing, not even clean-ups."""
         self._hurried = True
         self._stop_with = Stop.KILL
-        self._driver.post(partial(self._machine.stop, Halt.ABORT))
+        self.post(partial(self._machine.stop, Halt.ABORT))
 
     def cancel(self) -> None:
         """Stops what is running and starts only clean-ups."""
-        self._driver.post(partial(self._machine.stop, Halt.CANCEL))
+        self.post(partial(self._machine.stop, Halt.CANCEL))
 
     def abort(self, reason: str) -> None:
         """Ends the run as a failure that is no task's fault."""
         self._aborted = self._aborted or reason
-        self._driver.post(partial(self._machine.stop, Halt.ABORT))
+        self.post(partial(self._machine.stop, Halt.ABORT))
 
     def resize(self, jobs: int, resources: Capacities) -> None:
-        self._driver.post(partial(self._machine.resize, jobs, resources))
-
-    def post(self, call: Callable[[], object]) -> None:
-        """Has the call made soon, at a moment when the scheduler stands still."""
-        self._driver.post(call)
+        self.post(partial(self._machine.resize, jobs, resources))
 
     def interrupt(self) -> None:
         self.on_signal(signal.SIGINT)
@@ -178,9 +175,6 @@ class Engine:
         if self._journal:
             self._journal.output(attempt, lines)
         self._reporter.say(events.TaskOutput(attempt.name, lines))
-
-    def notice(self, message: str) -> None:
-        self._reporter.say(events.Notice(message))
 
     def run_deadline(self, attempt: Attempt, is_running: bool) -> None:
         self._runner.run_deadline(cast(TrackedAttempt, attempt), is_running)
@@ -246,8 +240,9 @@ class Engine:
 
         claimed = None
         while (task := machine.take()) >= 0:
-            running[task] = attempt = self._new_attempt(task)
-            job = attempt.job
+            job = self._program.specs[task]
+            assert job
+            running[task] = attempt = TrackedAttempt(self, task, machine.graph.names[task], job)
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
             if self._retries.next_numbers:
                 attempt.number = self._retries.next_numbers.pop(task, 1)
@@ -267,11 +262,6 @@ class Engine:
             elif self._retries.break_stall():
                 self._driver.ask_for_turn()
         return claimed
-
-    def _new_attempt(self, task: int) -> TrackedAttempt:
-        job = self._program.specs[task]
-        assert job
-        return TrackedAttempt(self, task, self._machine.graph.names[task], job)
 
     def _hand_to_thread(self, attempt: TrackedAttempt) -> None:
         self._workers.submit(attempt, self._on_threads + 1)
@@ -304,10 +294,6 @@ class Engine:
         for attempt in list(self._running.values()):
             if self._machine.is_halted(attempt.task):
                 self._stopper.stop(attempt, self._stop_with, Cancelled())
-
-    def _abandon(self, attempt: TrackedAttempt) -> None:
-        del self._running[attempt.task]
-        self._retries.abandon(attempt)
 
     def _executor(self, name: str) -> Executor:
         self._executors[name] = executor = self._callers_context.copy().run(self._make_executor, name)

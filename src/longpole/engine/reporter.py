@@ -41,6 +41,9 @@ class Reporter:
                 self._echo = None
                 self._on_error(error)
 
+    def notice(self, message: str) -> None:
+        self.say(events.Notice(message))
+
     def send_decision(self, outcomes: Outcomes, task: int, pruned: list[int] | None) -> None:
         """Reports one of the scheduler's notices."""
         graph = outcomes.graph

@@ -1,53 +1,36 @@
 """How each task ends: its value, branch, additions or failure. The journal hears before the scheduler."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
-from longpole.cache.protocol import Ending, Rebuilder
+from longpole.cache.protocol import Ending
 from longpole.core import events
 from longpole.core.errors import TaskError, UsageError
-from longpole.core.machine import Machine
 from longpole.core.states import CACHED, CANCELLED, FAILED, SUCCEEDED
 from longpole.core.traits import Kind
-from longpole.engine.attempts import TrackedAttempt, chosen_branch
+from longpole.engine.attempts import RunContext, TrackedAttempt, chosen_branch
 from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
-from longpole.engine.reporter import Reporter
 from longpole.executors.protocol import Execution
-from longpole.model.program import Growth, Program
-
-if TYPE_CHECKING:
-    from longpole.engine.journal import RunJournal
+from longpole.model.program import Growth
 
 _SPENT: Final = Execution()  # Takes an execution's place, so that an attempt that lingers holds no value.
 
 
 class Results:
-    """Every method is for the driving thread. A run has both a rebuilder and a journal, or neither."""
+    """Every method is for the driving thread."""
 
-    def __init__(
-        self,
-        program: Program,
-        machine: Machine,
-        rebuilder: Rebuilder | None,
-        journal: "RunJournal | None",
-        reporter: Reporter,
-        estimate: Callable[[str, float | None], float],
-        memory_budget: int,
-    ) -> None:
+    def __init__(self, run: RunContext, estimate: Callable[[str, float | None], float], budget: int) -> None:
         self.values: dict[str, Any] = {}
         self.errors: dict[str, BaseException] = {}  # In order of failure, allowed failures included.
         self.first_failure: str | None = None
         self.unrecorded: list[TrackedAttempt] = []
-        self._program = program
-        self._can_grow = program.can_grow
-        self._machine = machine
-        self._rebuilder = rebuilder
-        self._journal = journal
-        self._reporter = reporter
+        self._program, self._machine, self._reporter = run.program, run.machine, run.reporter
+        self._rebuilder, self._journal = run.rebuilder, run.journal
+        self._can_grow = run.program.can_grow
         self._estimate = estimate
         self._lifetimes = None
-        if program.kept is not None:
-            self._lifetimes = Lifetimes(program, machine, self.values, memory_budget)
+        if run.program.kept is not None:
+            self._lifetimes = Lifetimes(run.program, run.machine, self.values, budget)
 
     def accept(self, attempt: TrackedAttempt) -> None:
         """Ends a task with the attempt's value. Raises `TaskError` if it makes a bad addition or choice."""

@@ -4,21 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from os import urandom
 from time import monotonic
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from longpole.cache.protocol import Busy
 from longpole.core import events
 from longpole.core.errors import TaskError, TaskTimeout, some_names
-from longpole.core.machine import Machine
 from longpole.core.states import ASIDE
-from longpole.engine.attempts import Cancelled, TrackedAttempt
-from longpole.engine.reporter import Reporter
+from longpole.engine.attempts import Cancelled, RunContext, TrackedAttempt
 from longpole.engine.results import Results
-from longpole.engine.timers import Timer, Timers
+from longpole.engine.timers import Timer
 from longpole.executors.protocol import GRACE_SECONDS, Execution
-
-if TYPE_CHECKING:
-    from longpole.engine.journal import RunJournal
 
 _LOCK_POLL_SECONDS: Final = 0.05
 
@@ -26,23 +21,12 @@ _LOCK_POLL_SECONDS: Final = 0.05
 class Retries:
     """Every method is for the driving thread. A task that waits here holds no slot."""
 
-    def __init__(
-        self,
-        machine: Machine,
-        results: Results,
-        journal: "RunJournal | None",
-        reporter: Reporter,
-        timers: Timers,
-        new_attempt: Callable[[int], TrackedAttempt],
-    ) -> None:
+    def __init__(self, run: RunContext, results: Results) -> None:
         self.next_numbers: dict[int, int] = {}  # For each task that has been tried, its next attempt's.
         self.stuck: dict[int, float] = {}  # Abandoned and still running, with the end of its grace.
-        self._machine = machine
+        self._run = run
+        self._machine, self._journal, self._timers = run.machine, run.journal, run.timers
         self._results = results
-        self._journal = journal
-        self._reporter = reporter
-        self._timers = timers
-        self._new_attempt = new_attempt
         self._delayed: dict[int, Timer] = {}
         self._told_of_wait: set[int] = set()
 
@@ -54,7 +38,7 @@ class Retries:
     def wait_for_other_run(self, task: int, busy: Busy) -> None:
         if task not in self._told_of_wait:
             self._told_of_wait.add(task)
-            self._reporter.say(events.Notice(str(busy)))
+            self._run.reporter.notice(str(busy))
 
         def look_again() -> None:
             if busy.is_free():
@@ -106,7 +90,7 @@ class Retries:
         holders = some_names([names[task] for task in self.stuck])
         for task in blocked:
             error = TaskError(f"needs resources that are held by {holders}, which would not stop")
-            self._results.fail(self._new_attempt(task), error)
+            self._results.fail(self._run.new_attempt(task), error)
         return True
 
     def _retry_or_end(self, attempt: TrackedAttempt) -> None:
@@ -122,7 +106,7 @@ class Retries:
         else:
             self._set_aside(task, attempt.number + 1)
             attempts = attempt.job.retry.retries + 1
-            self._reporter.send(events.TaskRetrying(attempt.name, attempt.number, attempts, delay, error))
+            self._run.reporter.send(events.TaskRetrying(attempt.name, attempt.number, attempts, delay, error))
             self._delay(task, delay, partial(self._queue_again, task, "retry"))
 
     def _queue_again(self, task: int, waited_for: str) -> None:

@@ -1,6 +1,6 @@
 """Stops running attempts, harder and harder, and gives up on those that cannot be killed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
@@ -18,7 +18,7 @@ class Stopper:
     """Every method is for the driving thread."""
 
     def __init__(
-        self, running: Mapping[int, TrackedAttempt], timers: Timers, abandon: Callable[[TrackedAttempt], None]
+        self, running: dict[int, TrackedAttempt], timers: Timers, abandon: Callable[[TrackedAttempt], None]
     ) -> None:
         self._running = running
         self._timers = timers
@@ -51,6 +51,7 @@ class Stopper:
 
     def _give_up(self, attempt: TrackedAttempt) -> None:
         if self._is_running(attempt) and not attempt.duration:  # One that has returned is soon over.
+            del self._running[attempt.task]
             self._abandon(attempt)
 
     def _is_running(self, attempt: TrackedAttempt) -> bool:

@@ -10,7 +10,7 @@ from longpole.core.errors import GraphError, UsageError
 from longpole.core.events import Listener
 from longpole.core.machine import Machine
 from longpole.core.order import Order, check_policy
-from longpole.core.priority import Priority
+from longpole.core.pickers import priority_of
 from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
 from longpole.engine.engine import Engine, Outcome
@@ -246,7 +246,7 @@ class Launch:
         order = self._chosen_order(
             lambda: [task for task, state in enumerate(machine.states) if state == CACHED]
         )
-        machine.reprioritise(Priority(order, machine))
+        machine.reprioritise(priority_of(order, machine))
         if self._journal:
             self._journal.planned(order, self.estimates)
 
