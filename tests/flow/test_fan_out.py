@@ -6,6 +6,15 @@ OK = {"run": "true"}
 EACH = {"s": {"from": "list"}}
 
 
+# With one slot and first come first served, a task starts as soon as the tasks that were ready before it have.
+# So whatever needs `delay` is late by five turns, and a task that fails to wait for it goes first every time.
+IN_TURN = "-j1", "--policy", "fifo"
+DELAY = {"delay": {"needs": "delay4", **OK}} | {
+    f"delay{n}": {"needs": f"delay{n - 1}", **OK} for n in (2, 3, 4)
+}
+DELAY["delay1"] = OK
+
+
 def listing(*items):
     return {"run": "printf '%s\\n' " + " ".join(items)}
 
@@ -230,14 +239,14 @@ def test_clean_ups_wait_for_stages_that_are_added_later(project, each):
     project.tasks(
         {
             "list": listing("a", "b"),
-            "slow": {"run": "sleep 0.3"},
+            **DELAY,
             "db": {"foreach": each, "run": "touch up$s", "cleanup": "rm up$s"},
-            "test": {"foreach": EACH, "needs": ["slow", "db@$s"], "run": "test -e up$s"},
-            "one": {"needs": ["slow", "db@a"], "run": "test -e upa"},
+            "test": {"foreach": EACH, "needs": ["delay", "db@$s"], "run": "test -e up$s"},
+            "one": {"needs": ["delay", "db@a"], "run": "test -e upa"},
             "total": {"needs": "test", "run": "test -e upa -a -e upb"},
         }
     )
-    run = project.run("-j4")
+    run = project.run(*IN_TURN)
     assert (run.code, set(run.started[-2:])) == (0, {"db@a:cleanup", "db@b:cleanup"})
 
 
@@ -261,11 +270,12 @@ def test_a_phase_waits_for_run_time_instances(project):
         {
             "ship": {"phase": "two", "run": "test -e a"},
             "list": listing("a"),
-            "build": {"phase": "one", "foreach": EACH, "run": "sleep 0.2; touch $s"},
+            "build": {"phase": "one", "foreach": EACH, "needs": "delay", "run": "touch $s"},
+            **DELAY,
         },
         phases={"one": [], "two": ["one"]},
     )
-    assert project.run("-j4").code == 0
+    assert project.run(*IN_TURN).code == 0
     assert project.run("ship").started == ["ship"]
 
 
@@ -345,12 +355,13 @@ def test_a_param_can_be_an_item(project):
 def test_a_clean_up_waits_however_an_added_task_comes_to_follow_it(project, db, edge):
     project.tasks(
         {
-            "list": {"run": "sleep 0.2; echo a"},
+            "list": {"needs": "delay", "run": "echo a"},
+            **DELAY,
             "db-a": {**db, "run": "touch up $s.url", "outputs": "$s.url", "cleanup": "rm up"},
-            "t": {"foreach": {"x": {"from": "list"}}, **edge, "run": "sleep 0.2; test -e up"},
+            "t": {"foreach": {"x": {"from": "list"}}, **edge, "run": "test -e up"},
         }
     )
-    run = project.run("-j4")
+    run = project.run(*IN_TURN)
     assert run.code == 0 and run.started[-1].endswith(":cleanup")
 
 
@@ -363,27 +374,28 @@ def test_what_is_selected_late_is_still_waited_for(project, edge):
                 "foreach": {"s": ["a", "b"]},
                 "phase": "build",
                 "outputs": "$s.done",
-                "run": "sleep 0.2; touch $s.done",
+                "run": "touch $s.done",
             },
             "t": {"foreach": EACH, "phase": "verify", "needs": "build@$s", **OK},
             "last": {**edge, "run": "test -e a.done"},
         },
         phases={"build": [], "verify": ["build"]},
     )
-    run = project.run("t", "last", "-j4")
+    run = project.run("t", "last", *IN_TURN)
     assert (run.code, set(run.started)) == (0, {"list", "build@a", "t@a", "last"})
 
 
 def test_a_handler_sees_an_instance_that_is_selected_late(project):
     project.tasks(
         {
-            "list": {"run": "sleep 0.2; echo b"},
+            "list": {"needs": "delay", "run": "echo b"},
+            **DELAY,
             "f": {"foreach": {"s": ["a", "b"]}, "run": "test $s = a"},
             "t": {"foreach": EACH, "needs": "f@$s", **OK},
             "alert": {"when": "f.failed", **OK},
         }
     )
-    assert project.run("t", "f@a", "-j2").states["alert"] == "succeeded"
+    assert project.run("t", "f@a", *IN_TURN).states["alert"] == "succeeded"
 
 
 def test_a_glob_waits_for_a_need_that_an_input_implies(project):
@@ -433,3 +445,32 @@ def test_a_glob_of_an_added_task_yields_to_a_written_edge(project):
         }
     )
     assert project.run("two@a").started == ["list", "one@a", "two@a"]
+
+
+def test_a_condition_on_an_instance_is_not_met_if_its_family_fails(project):
+    project.tasks(
+        {
+            "list": listing("a", "b"),
+            "t": {"foreach": EACH, "writes": "log", "branches": ["go"], "run": "echo go"},
+            "then": {"when": "t@a.go", **OK},
+        }
+    )
+    run = project.run("-j2")
+    assert (run.code, run.started) == (1, ["list"])
+
+
+def test_a_task_can_name_instances_of_two_families_that_fan_out_at_different_times(project):
+    project.tasks(
+        {
+            **DELAY,
+            "list": listing("a", "b"),
+            "early": {"foreach": EACH, "run": 'echo "early $s"'},
+            "late": {"foreach": EACH, "needs": "delay", "run": 'echo "late $s"'},
+            "both": {
+                "env": {"A": {"from": "early@a"}, "B": {"from": "late@b"}},
+                "run": 'echo "$A, $B" > got',
+            },
+        }
+    )
+    run = project.run("both", *IN_TURN)
+    assert project.read("got") == "early a, late b\n" and not {"early@b", "late@a"} & set(run.started)

@@ -106,7 +106,7 @@ def test_python_tasks_have_the_same_edges_and_conflicts(project):
     done = project.script("""
         import longpole
         use = longpole.shell("cat ./made", name="use", inputs="./made")
-        longpole.run(use, longpole.shell("sleep 0.2; touch made", name="gen", outputs="made"), jobs=2)
+        longpole.run(use, longpole.shell("touch made", name="gen", outputs="made"), jobs=1, first=use)
 
         @longpole.task
         def spawn(**options):

@@ -22,7 +22,7 @@ def compiled(text, **request):
 
 def command(text, name="t", values=None, **options):
     program = compiled(text, **options)
-    return program.jobs[program.graph.index[name]].command(name, values or {})
+    return program.specs[program.graph.index[name]].command(name, values or {})
 
 
 def test_variables_are_filled_in_once_and_in_any_order():

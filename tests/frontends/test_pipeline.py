@@ -6,7 +6,7 @@ import marshal
 import pytest
 from frontends.samples import EVERY_KEY, MEANINGS, in_task
 
-from longpole.frontends.pipeline.declarations import Pipeline, Task
+from longpole.frontends.pipeline.declarations import Declaration, Pipeline
 from longpole.frontends.pipeline.keys import TASK_KEYS, TOP_KEYS
 from longpole.frontends.pipeline.parser import parse_pipeline
 
@@ -18,7 +18,7 @@ def keys_of(source):
 def test_the_table_the_declarations_and_the_sample_have_the_same_keys():
     keys = keys_of(EVERY_KEY)
     assert set(keys) == set(TOP_KEYS)
-    declared = {name for name in vars(Task) if not name.startswith("_")}
+    declared = {name for name in vars(Declaration) if not name.startswith("_")}
     assert {key for task in keys["tasks"].values() for key in task} == set(TASK_KEYS) == declared
 
 

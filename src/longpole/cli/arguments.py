@@ -40,8 +40,8 @@ def choices_of(args: Namespace) -> Choices:
 
 def program_to_study(project: Project, request: Request) -> Program:
     program = project.program_to_study(request)
-    for doubt in program.doubts:
-        warn(doubt)
+    for warning in program.warnings:
+        warn(warning)
     return program
 
 

@@ -42,8 +42,10 @@ def check(args: Namespace) -> int:
             program = project.program_to_study(request._replace(everything=True))
             conflicts = _conflicts_of_any_target(project, request, program)
             # The default may name what does not exist, or leave out what it reads.
-            for doubt in (project.program_to_study(request) if project.pipeline.default else program).doubts:
-                warn(doubt)
+            for warning in (
+                project.program_to_study(request) if project.pipeline.default else program
+            ).warnings:
+                warn(warning)
         else:
             program = program_to_study(project, request)
             conflicts = find_conflicts(program)

@@ -73,8 +73,8 @@ def run_program(
     *,
     after_unfinished: bool = False,
 ) -> int:
-    for doubt in program.doubts:
-        warn(doubt)
+    for warning in program.warnings:
+        warn(warning)
     if choices.jobs == "auto" and choices.cluster is None:
         from longpole.project.planner import make_plan
 

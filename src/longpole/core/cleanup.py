@@ -6,15 +6,12 @@ a gate at a fork, and its clean-up if it has one, so that clean-ups run in rever
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from longpole.core.edges import Edges
 from longpole.core.topology import post_order, reachable
 
-if TYPE_CHECKING:
-    from longpole.core.graph import Graph
 
-
-def order_cleanups(graph: "Graph", cleanups: Sequence[int]) -> list[tuple[int, int]]:
+def order_cleanups(graph: Edges, cleanups: Sequence[int]) -> list[tuple[int, int]]:
     """Adds the edges and gates that these new clean-ups need, and returns the edges."""
     cleanup_of = {rule.undoes: task for task, rule in graph.rules.items() if rule.undoes is not None}
     new = set(cleanups)

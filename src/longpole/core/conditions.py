@@ -7,13 +7,11 @@ variables sit nearer the root, which makes nesting and joining cost one step eac
 
 from collections.abc import Collection, Iterable, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Final, Self
+from typing import Final, Self
 
+from longpole.core.edges import Edges
 from longpole.core.errors import GraphError, some_names
 from longpole.core.traits import FAILED_BRANCH, Rule
-
-if TYPE_CHECKING:
-    from longpole.core.graph import Graph
 
 NEVER: Final = 0
 ALWAYS: Final = 1
@@ -49,7 +47,7 @@ class Conditions:
     def can_skip(self, task: int) -> bool:
         return task in self._of_task
 
-    def add(self, graph: "Graph", tasks: Iterable[int]) -> None:
+    def add(self, graph: Edges, tasks: Iterable[int]) -> None:
         """Works out the conditions of `tasks`, which are in topological order."""
         known, rules, waits_for = self._of_task, graph.rules, graph.waits_for
         for task in tasks:
@@ -62,7 +60,7 @@ class Conditions:
             else:
                 known[task] = condition
 
-    def _condition(self, graph: "Graph", task: int, rule: Rule) -> int:
+    def _condition(self, graph: Edges, task: int, rule: Rule) -> int:
         join = rule.traits.join
         gates = [self._chose(graph, decider, branches) for decider, branches in rule.when.items()]
         if join != "any":
@@ -75,7 +73,7 @@ class Conditions:
             self._refuse_ambiguity(graph, task, rule, needs, gate)
         return self._all([gate, self._all(needs) if join == "all" else self._any(needs)])
 
-    def _refuse_ambiguity(self, graph: "Graph", task: int, rule: Rule, needs: list[int], gate: int) -> None:
+    def _refuse_ambiguity(self, graph: Edges, task: int, rule: Rule, needs: list[int], gate: int) -> None:
         # Needs that descend from one decider are judged together, since they may cover its branches.
         groups: dict[int, list[int]] = {}
         for need in set(needs):
@@ -99,7 +97,7 @@ class Conditions:
             graph.names[task],
         )
 
-    def _chose(self, graph: "Graph", task: int, branches: Collection[str] | None) -> int:
+    def _chose(self, graph: Edges, task: int, branches: Collection[str] | None) -> int:
         """The condition that `task` ran and, if branches are given, took one of them."""
         ran = self._of_task.get(task, ALWAYS)
         if branches is None:

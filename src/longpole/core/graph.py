@@ -1,15 +1,15 @@
 """A validated graph of tasks."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, Self
 
 from longpole.core.collector import PausedCollector
+from longpole.core.edges import Edges
 from longpole.core.errors import CycleError, GraphError, suggest
-from longpole.core.ids import Role, TaskId
+from longpole.core.ids import TaskId
 from longpole.core.linking import LARGEST_COST, Linker, Needs, as_names, checked_cost, listed_needs
-from longpole.core.topology import find_cycle, invert, longest_lead_ups, topological_order
-from longpole.core.traits import GATE, PLAIN, Kind, Rule, Traits
+from longpole.core.topology import find_cycle, invert, longest_lead_ups
+from longpole.core.traits import Kind, Rule, Traits
 
 if TYPE_CHECKING:
     from longpole.core.conditions import Conditions
@@ -17,14 +17,11 @@ if TYPE_CHECKING:
 MOST_TASKS: Final = 5_000_000  # That fan-outs and growth may make.
 
 
-class Graph:
+class Graph(Edges):
     """Tasks and what each waits for, checked for unknown names, cycles and ambiguous joins.
 
     `needs` maps each task to its needs, as `graphlib` takes them. `costs` are expected seconds.
     A graph is a value: running it changes nothing in it.
-
-    Inside, a task is its index in `names`, which is in order of declaration. Only tasks with traits, or
-    with a need on a branch, have an entry in `rules`.
     """
 
     def __init__(
@@ -38,16 +35,15 @@ class Graph:
     ) -> None:
         if not isinstance(needs, Mapping):
             raise GraphError("Graph takes a map from each task to its needs; for objects use Graph.of")
-        # If true, a task is pruned when any of its needs has no value, as a Python call is.
         self.needs_are_values = needs_are_values
         self.conditions: Conditions | None = None
-        self.ids = dict(ids or {})  # Where a name does not say it all.
-        self.cleanup_gates: set[int] = set()
+        self.ids = dict(ids or {})
+        self.cleanup_gates = set()
         with PausedCollector():
             self.names = list(needs)
             tasks = list(range(len(self.names)))
             self.index = dict(zip(self.names, tasks, strict=True))
-            self.dependents: list[list[int]] = [[] for _ in tasks]
+            self.dependents = [[] for _ in tasks]
             linker = Linker(self.index, traits or {}, {}, needs_are_values)
             self.wait_counts, self.rules = linker.link(
                 tasks, self.names, listed_needs(needs), self.dependents
@@ -80,17 +76,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"<Graph of {len(self):,} tasks>"
-
-    @cached_property
-    def order(self) -> Sequence[int]:
-        """Every task, after all that it waits for."""
-        return topological_order(self.dependents, self.wait_counts)
-
-    @cached_property
-    def waits_for(self) -> list[list[int]]:
-        """Each task's predecessors of every kind. A plain run never needs them."""
-        with PausedCollector():
-            return invert(self.dependents)
 
     def waves(self) -> list[int]:
         """Each task's Kahn level, from 0. Hidden tasks take up no level."""
@@ -126,17 +111,6 @@ class Graph:
     def id_of(self, name: str) -> TaskId:
         """Also for a name that is not in the graph, as in history."""
         return self.ids.get(name) or TaskId.parse(name)
-
-    def traits(self, task: int) -> Traits:
-        rule = self.rules.get(task)
-        return rule.traits if rule else PLAIN
-
-    def rule(self, task: int) -> Rule:
-        """A task's rule, made up on the spot for a plain task."""
-        if rule := self.rules.get(task):
-            return rule
-        earlier = self.waits_for[task]
-        return Rule(PLAIN, [(need, None) for need in earlier], earlier if self.needs_are_values else ())
 
     def visible(self, tasks: Iterable[int]) -> list[int]:
         """These tasks, with each hidden one replaced by the visible tasks that it waits for."""
@@ -179,32 +153,6 @@ class Graph:
         from longpole.core.cleanup import order_cleanups
 
         return order_cleanups(self, cleanups)
-
-    def add_task(self, name: str) -> int:
-        task = self.index[name] = len(self.names)
-        self.waits_for.append([])
-        self.names.append(name)
-        self.dependents.append([])
-        self.wait_counts.append(0)
-        self.costs.append(None)
-        return task
-
-    def add_gate(self) -> int:
-        gate = self.add_task(name := f"(gate {len(self.names)} before a clean-up)")
-        self.ids[name] = TaskId(name, name, role=Role.GATE)
-        self.cleanup_gates.add(gate)
-        self.rules[gate] = Rule(GATE, [])
-        self.hidden.add(gate)
-        return gate
-
-    def add_edge(self, earlier: int, later: int) -> None:
-        self.waits_for[later].append(earlier)
-        self.wait_counts[later] += 1
-        dependents = self.dependents[earlier]
-        dependents.append(later)
-        if later < dependents[0]:  # `topological_order` looks for the lowest in front.
-            dependents[0], dependents[-1] = later, dependents[0]
-        self.__dict__.pop("order", None)
 
     def growable_copy(self) -> Self:
         from copy import copy

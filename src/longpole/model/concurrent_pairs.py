@@ -23,7 +23,7 @@ class Locks:
         return any(name == also and a + b > self._totals[name] for name, a in one for also, b in other)
 
 
-class Rivals:
+class ConcurrentPairs:
     """Among some tasks of a graph. A set of them is an integer, with bits in topological order."""
 
     def __init__(self, graph: Graph, tasks: set[int], locks: Locks) -> None:
@@ -53,13 +53,13 @@ class Rivals:
             for task in side:
                 rest = self._masks[id(opposite)] & (1 << self._bits[task]) - 1 & ~self._ancestors[task]
                 while rest:
-                    rival = self._tasks[rest.bit_length() - 1]
-                    if self._are_apart(task, rival):
-                        rest &= ~self._kinds[self._kind(rival)]
+                    other = self._tasks[rest.bit_length() - 1]
+                    if self._are_apart(task, other):
+                        rest &= ~self._kinds[self._kind(other)]
                         continue
-                    rest ^= 1 << self._bits[rival]
-                    if not (self._rules_out(task, rival) or self._rules_out(rival, task)):
-                        yield (task, rival) if side is ones else (rival, task)
+                    rest ^= 1 << self._bits[other]
+                    if not (self._rules_out(task, other) or self._rules_out(other, task)):
+                        yield (task, other) if side is ones else (other, task)
 
     def _kind(self, task: int) -> object:
         conditions = self._graph.conditions

@@ -10,7 +10,7 @@ from longpole.model.spec import Command, Files, Placeholder, TaskSpec, Values
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
-    from longpole.model.conflicts import Claims
+    from longpole.model.overlaps import DeclaredPaths
 
 Job = TaskSpec
 __all__ = ["Command", "Files", "Placeholder", "Values"]
@@ -95,7 +95,7 @@ class Program:
     assumptions: Sequence[str] = ()
 
     # What its source says that is allowed but may be a slip.
-    doubts: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     # Whether `grow` need be asked at all.
     can_grow = False
@@ -104,7 +104,7 @@ class Program:
     parallel = True
 
     # What the search for conflicts has learnt, and the resources that it counts on to keep tasks apart.
-    claims: "Claims | None" = None
+    declared_paths: "DeclaredPaths | None" = None
     shared_resources: Capacities | None = None
 
     def adds_tasks(self, value: object) -> bool:
@@ -129,14 +129,6 @@ class Program:
     def as_last_time(self) -> "Program":
         """A program to study, in which the fan-outs to come have happened as they last did."""
         return self
-
-    def without_conflicts(self, growth: Growth) -> Growth:
-        """Raises `GraphError` if added tasks could be at work on the same files as others."""
-        if self.parallel and any(job.files for job in growth.jobs.values()):
-            from longpole.model.conflicts import check_growth
-
-            check_growth(self, growth)
-        return growth
 
     def explain(self, error: Exception) -> Exception:
         """An error from validating an addition, with its place in the source if that is known."""

@@ -8,10 +8,10 @@ from typing import Final, Self
 
 from longpole.core.errors import UsageError, suggest
 from longpole.core.graph import Graph
+from longpole.core.ids import TaskId
 from longpole.files.packing import digest_of
 from longpole.frontends.pipeline.declarations import Pipeline
 from longpole.model.program import Program, Request
-from longpole.planning.costs import family_of
 from longpole.store.state import Store
 
 FILE_NAMES: Final = ("longpole.yaml", "longpole.yml")
@@ -109,7 +109,7 @@ class Project:
     def declared_descriptions(self, names: Iterable[str]) -> dict[str, str]:
         """From a pipeline file. An instance has its family's."""
         tasks = self.pipeline.tasks
-        declared = ((name, tasks.get(name) or tasks.get(family_of(name))) for name in names)
+        declared = ((name, tasks.get(name) or tasks.get(TaskId.parse(name).family)) for name in names)
         return {name: task.description for name, task in declared if task and task.description}
 
     def _compile(self, request: Request, *, assume: bool) -> Program:

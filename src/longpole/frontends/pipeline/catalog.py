@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final
 
 from longpole.core.errors import GraphError, some_names, suggest, unknown_branch
 from longpole.core.graph import MOST_TASKS
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
 from longpole.files.walk import glob
-from longpole.frontends.pipeline.declarations import Task
+from longpole.frontends.pipeline.declarations import Declaration
 from longpole.frontends.pipeline.fan_out import (
     MOST_INSTANCES,
     BadFanOut,
@@ -22,12 +22,10 @@ from longpole.frontends.pipeline.fan_out import (
 )
 from longpole.frontends.pipeline.instance import Instance, Scope
 from longpole.frontends.pipeline.problems import placed
-from longpole.frontends.pipeline.variables import LATER_ITEM
-from longpole.model.declared import Writers
-from longpole.model.program import Files
-
-if TYPE_CHECKING:
-    from longpole.model.implied import Producers
+from longpole.frontends.pipeline.variables import Text, Unknown, joined
+from longpole.model.builder import Makers
+from longpole.model.implied import Producers
+from longpole.model.spec import Files
 
 LastRows = Mapping[str, Sequence[Row]]
 
@@ -42,40 +40,37 @@ class BadName(Exception):
 class Family:
     """If its items come during the run it has a *step*: a task of its name, which adds the instances."""
 
-    def __init__(self, name: str, task: Task, foreach: ForEach, scope: Scope) -> None:
+    def __init__(self, name: str, task: Declaration, foreach: ForEach, scope: Scope) -> None:
         self.name = name
         self.task = task
         self.foreach = foreach = with_params(foreach, scope.params) if scope.params else foreach
         self.has_step = False
         self.assumed = False  # Its items are a guess, since the program is only studied.
-        self.gate = name
-        row = dict.fromkeys(variables_of(foreach), f"{LATER_ITEM}*{LATER_ITEM}")
+        row: dict[str, Text] = dict.fromkeys(variables_of(foreach), ("", Unknown("*"), ""))
         first = Instance(name, name, task, row, scope)
-        axes = foreach.items() if isinstance(foreach, dict) else ()
-        self.lists = {
-            var: first.reference(of[0], "foreach", var) for var, (kind, of) in axes if kind == "from"
-        }
-        self.globs = {var: first.patterns("foreach", of) for var, (kind, of) in axes if kind == "glob"}
-        for var, patterns in self.globs.items():
-            included = [pattern for pattern, _ in paths.includes(patterns)]
-            row[var] = f"{LATER_ITEM}{included[0].rstrip('/') if len(included) == 1 else '**/*'}{LATER_ITEM}"
+        self.lists: dict[str, str] = {}  # By variable, the task whose value lists its items.
+        self.globs: dict[str, list[str]] = {}
+        for var, (kind, texts) in foreach.items() if isinstance(foreach, dict) else ():
+            if kind == "from":
+                self.lists[var] = joined(first.reference(texts[0], "foreach", var))
+            elif kind == "glob":
+                self.globs[var] = first.patterns("foreach", texts)
+                included = [pattern for pattern, _ in paths.includes(self.globs[var])]
+                row[var] = "", Unknown(included[0].rstrip("/") if len(included) == 1 else "**/*"), ""
+            if kind != "list" and not all(
+                isinstance(first.filled(text, "foreach", var), str) for text in texts
+            ):
+                first.fault(("foreach", var), f"'{var}' cannot depend on another variable of foreach")
         self.prototype = Instance(name, name, task, row, scope) if self.globs else first
         self.prototype.faults = first.faults
-        for var, (kind, texts) in axes:
-            if kind != "list" and any(LATER_ITEM in first.filled(text, "foreach", var) for text in texts):
-                self.prototype.fault(
-                    ("foreach", var), f"'{var}' cannot depend on another variable of foreach"
-                )
 
 
-class Pending(NamedTuple):
-    """What may turn out to be an instance of a family whose items are not known yet."""
-
-    family: Family
-    name: str
+# Text names a task, an instance or the step of a family. A `Family` stands for all its instances.
+Target = str | Family
 
 
-Target = str | Family | Pending
+def name_of(target: Target) -> str:
+    return target if isinstance(target, str) else target.name
 
 
 class Catalog:
@@ -107,38 +102,42 @@ class Catalog:
             elif assume:
                 self._assume(family, self._last_rows().get(family.name))
             else:
-                family.has_step, family.gate = True, f"{family.name} (instances)"
+                family.has_step = True
 
     @cached_property
-    def producers(self) -> "Producers":
-        """A family's name stands for the instances that it has yet to get."""
-        producers = _no_producers()
+    def producers(self) -> Producers:
+        producers = Producers(self.scope.root, self.is_open)
         for name, instance in self.instances.items():
             if instance.files:
-                producers.add(name, instance.files)
+                producers.add(name, instance.key, instance.files)
         for name, family in self.families.items():
             if (family.lists or family.globs) and family.prototype.files:
-                producers.add(name, family.prototype.files)
+                producers.add(name, None, family.prototype.files)
         return producers
+
+    def instance(self, name: str) -> Instance:
+        """For a family, its prototype."""
+        return self.instances.get(name) or self.families[name].prototype
+
+    def is_awaited(self, name: str) -> bool:
+        """Whether it is a family whose step has yet to add its instances."""
+        return name in self.families and name not in self.members
 
     def is_open(self, name: str) -> bool:
         """Whether it is a family that may have instances other than those known."""
         return name in self.families and (name not in self.members or self.families[name].assumed)
 
-    def glob_writers(self, family: Family) -> list[Writers]:
+    def glob_writers(self, family: Family) -> list[Makers]:
         """The other tasks that could write where the family's globs look."""
         found = []
         for patterns in family.globs.values():
             for pattern, excluded in paths.includes([pattern.rstrip("/") for pattern in patterns]):
-                makers, writers = self.producers.reading(pattern, excluded)
-                for names, surely in (
-                    Writers(tuple(makers), True),
-                    *writers,
-                    *self.producers.editors(pattern),
-                ):
-                    if others := tuple(name for name in names if self.key_of(name) != family.name):
-                        found.append(Writers(others, surely))
-        return found
+                makers, writers = self.producers.makers(pattern, excluded)
+                for group in (Makers(makers, True), *writers, *self.producers.editors(pattern)):
+                    found.append(
+                        group.without(name for name in group.names if self.key_of(name) == family.name)
+                    )
+        return [group for group in found if group.names]
 
     def matches(self, family: Family) -> dict[str, list[str]]:
         """What the family's globs match now, less its own outputs from an earlier run."""
@@ -166,15 +165,15 @@ class Catalog:
         for instance in added:
             known[instance.name] = instance
             if instance.files and not instance.faults and "producers" in vars(self):
-                self.producers.add(instance.name, instance.files)
+                self.producers.add(instance.name, key, instance.files)
         return added
 
     def made_last_time(self, family: Family, pattern: str) -> bool:
         if family.name not in self._last_outputs:
-            self._last_outputs[family.name] = made = _no_producers()
+            self._last_outputs[family.name] = made = Producers(self.scope.root)
             for row in self._last_rows().get(family.name, ()):
-                made.add(family.name, Files(outputs=self._outputs_for(family, row)))
-        return bool(self._last_outputs[family.name].reading(pattern).makers)
+                made.add(family.name, None, Files(outputs=self._outputs_for(family, row)))
+        return bool(self._last_outputs[family.name].makers(pattern)[0])
 
     def key_of(self, name: str) -> str:
         return self.instances[name].key if name in self.instances else name
@@ -203,7 +202,10 @@ class Catalog:
         return [key for key in self.scope.pipeline.tasks if key.startswith(start)]
 
     def port(self, name: str, key: str = "") -> tuple[Target, str | None]:
-        """What a name stands for under this key of a task, which may take `task.branch`. Raises `BadName`."""
+        """What a name stands for under this key of a task, which may take `task.branch`. Raises `BadName`.
+
+        The step of a family stands for an instance that it may turn out to have.
+        """
         plain, branch = key != "when", key in ("needs", "when")
         if plain and (target := self._find(name)) is not None:
             return target, None
@@ -217,7 +219,7 @@ class Catalog:
             branches = (*family.task.branches, FAILED_BRANCH)
             head, taken = next((split for split in splits if split[1] in branches), (name, None))
             if (plain or taken) and not family.assumed:
-                return Pending(family, head), taken
+                return family.name, taken
             if (plain or taken) and self._assume_instance(family, head):
                 return head, taken
         if deciders:
@@ -252,12 +254,12 @@ class Catalog:
 
     def _waits(self, family: Family) -> bool:
         """Whether other tasks, which may write anywhere, come first."""
-        task, files = family.task, family.prototype.files
+        task, files = family.task, family.prototype.files or Files()
         has_sources = any(not isinstance(setting, str) for setting in task.env.values())
         if task.needs or task.after or task.when or task.phase or has_sources:
             return True
-        readings = (self.producers.reading(*each) for each in paths.includes((files and files.inputs) or ()))
-        return any(set(makers) - {family.name} or writers for makers, writers in readings)
+        requires, needs, reads, unmade = self.producers.implied(family.name, family.name, files.inputs or ())
+        return bool(requires or needs or reads or any(set(makers) - {family.name} for _, makers in unmade))
 
     def _made_from_others(self, family: Family, var: str, found: Sequence[str]) -> set[str]:
         made: set[str] = set()
@@ -309,9 +311,3 @@ class Catalog:
         if is_possible:
             self._expand_at_once(family, items)
         return name in self.instances
-
-
-def _no_producers() -> "Producers":
-    from longpole.model.implied import Producers
-
-    return Producers()

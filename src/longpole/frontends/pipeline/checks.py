@@ -10,8 +10,7 @@ from longpole.core.linking import check_decider
 from longpole.core.resources import check_demand, totals
 from longpole.core.traits import Traits
 from longpole.frontends.pipeline.catalog import BadName, Catalog
-from longpole.frontends.pipeline.declarations import KeyPath, Pipeline, Task
-from longpole.frontends.pipeline.instance import Fault
+from longpole.frontends.pipeline.declarations import Declaration, Fault, KeyPath, Pipeline
 from longpole.frontends.pipeline.links import VERBS
 from longpole.frontends.pipeline.problems import Problems
 
@@ -31,8 +30,7 @@ def check_pipeline(catalog: Catalog, problems: Problems) -> None:
                 *_name_faults(name, task, catalog),
             )
             faults += [(("tasks", name, *place), message) for place, message in own]
-    for place, message in faults:
-        problems.add(pipeline.position(place), message)
+    problems.add_faults(pipeline, faults)
     try:
         Graph({phase: pipeline.phases.keys() & earlier for phase, earlier in pipeline.phases.items()})
     except CycleError as error:
@@ -70,13 +68,13 @@ def check_for_cycles(catalog: Catalog) -> None:
     Graph(needs)
 
 
-def references(task: Task) -> Iterator[tuple[str, KeyPath]]:
+def references(task: Declaration) -> Iterator[tuple[str, KeyPath]]:
     for key, texts in (("needs", task.needs), ("after", task.after), ("when", task.when)):
         yield from ((text, (key, text)) for text in texts)
     yield from ((name, place) for _, name, place in sources(task))
 
 
-def sources(task: Task) -> Iterator[tuple[str, str, KeyPath]]:
+def sources(task: Declaration) -> Iterator[tuple[str, str, KeyPath]]:
     """The tasks whose values or outputs it uses."""
     for variable, setting in task.env.items():
         if not isinstance(setting, str):
@@ -86,7 +84,7 @@ def sources(task: Task) -> Iterator[tuple[str, str, KeyPath]]:
             yield kind, names[0], ("foreach", variable)
 
 
-def _name_faults(name: str, task: Task, catalog: Catalog) -> Iterator[Fault]:
+def _name_faults(name: str, task: Declaration, catalog: Catalog) -> Iterator[Fault]:
     for text, place in references(task):
         try:
             if "$" not in text:
@@ -104,13 +102,11 @@ def _name_faults(name: str, task: Task, catalog: Catalog) -> Iterator[Fault]:
 
 
 def _key_faults(
-    name: str, task: Task, pipeline: Pipeline, available: Mapping[str, int], problems: Problems
+    name: str, task: Declaration, pipeline: Pipeline, available: Mapping[str, int], problems: Problems
 ) -> Iterator[Fault]:
     if task.run is None:
         for key in (key for key in _NEED_A_COMMAND if getattr(task, key)):
             yield (key,), f"task '{name}' has {key} but no run; without run it only groups its needs"
-    if task.isolated and task.writes and not task.outputs:
-        yield ("isolated",), f"task '{name}' is isolated and has no outputs, so what it writes would be lost"
     yield from _undeclared(name, task, pipeline.phases, pipeline.params, available, problems)
     try:
         if task.branches:
@@ -121,7 +117,7 @@ def _key_faults(
 
 def _undeclared(
     name: str,
-    task: Task,
+    task: Declaration,
     phases: Collection[str],
     params: Collection[str],
     available: Mapping[str, int],

@@ -1,25 +1,26 @@
 """Compiles a pipeline file to a program, at the start and whenever a fan-out learns its items."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import CycleError, GraphError, UsageError
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, LastRows, Pending, Target
+from longpole.core.ids import Role
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, LastRows, Target, name_of
 from longpole.frontends.pipeline.checks import check_for_cycles, check_pipeline, references, sources
-from longpole.frontends.pipeline.declarations import KeyPath, Pipeline
+from longpole.frontends.pipeline.declarations import Fault, KeyPath, Pipeline
 from longpole.frontends.pipeline.declaring import Declarer
 from longpole.frontends.pipeline.fan_out import BadFanOut, lines_of
-from longpole.frontends.pipeline.instance import Fault, Instance, Scope, value_of
-from longpole.frontends.pipeline.links import name_of
+from longpole.frontends.pipeline.instance import Instance, Scope
 from longpole.frontends.pipeline.problems import Problems, placed
 from longpole.frontends.pipeline.selection import Selection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
-from longpole.frontends.pipeline.variables import LATER_ITEM, BadVariable
-from longpole.frontends.pipeline.warnings import doubts
-from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request, Values
+from longpole.frontends.pipeline.variables import BadVariable, joined, known
+from longpole.frontends.pipeline.warnings import likely_slips
+from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request
+from longpole.model.spec import Values
 
 
 class PipelineProgram(Program):
@@ -57,8 +58,9 @@ class PipelineProgram(Program):
                 self._problems.check()
                 raise
             selection.select(chosen)
-            self._refuse(self._first_faults())
-            self.doubts = doubts(catalog, selection)
+            self._problems.add_faults(pipeline, self._first_faults())
+            self._problems.check()
+            self.warnings = likely_slips(catalog, selection)
             order = [instance.name for instance in catalog.everything() if instance.name in selection.batch]
             selected = [instance for instance, _ in selection.batch.values()]
             keys = {instance.key for instance in selected}
@@ -72,9 +74,9 @@ class PipelineProgram(Program):
         names = list(dict.fromkeys(map(name_of, chosen)))
         resources = {**pipeline.resources, TERMINAL: 1}
         super().__init__(
-            graph, list(map(declared.jobs.get, graph.names)), root=root, resources=resources, targets=names
+            graph, list(map(declared.specs.get, graph.names)), root=root, resources=resources, targets=names
         )
-        self.can_grow = bool(self._declarer.steps)
+        self.can_grow = bool(self._declarer.waiters)
         self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
         self.sources = [pipeline.path]
         self.globs = [
@@ -87,30 +89,30 @@ class PipelineProgram(Program):
         self._give_args(args, chosen)
 
     def grow(self, name: str, value: object, values: Values) -> Growth | None:
-        if (instance := self._declarer.steps.pop(name, None)) is None:
+        if (waiters := self._declarer.waiters.pop(name, None)) is None:
             return None
-        selection, family = self._selection, None
-        selection.resume(self.graph)
+        catalog, selection, graph = self._catalog, self._selection, self.graph
+        selection.earlier = graph.index
+        selection.batch.clear()
         with PausedCollector():
-            if name in self._declarer.unbound:
-                self._declarer.unbound.remove(name)
-                needed = selection.take(instance)
-                self._refuse([*instance.faults, *selection.batch[name][1].faults])
-                selection.select(needed)
-            else:
-                family = self._catalog.families[name]
-                self._expand(family, values)
-            declared = self._declarer.declare(list(selection.batch), expanded=family)
-            addition = declared.addition(self.graph, name)
-            rows = [member.row for member in self._catalog.members[name]] if family else None
-            return self.without_conflicts(Growth(addition, declared.jobs, rows))
+            members = self._expand(catalog.families[name], values)
+            # A weak edge may have been left out, and then its task may have started.
+            later = [graph.id(task) for task in dict.fromkeys(graph.dependents[graph.index[name]])]
+            for waiter in later:
+                if waiter.name in waiters and waiter.role is Role.TASK:
+                    selection.select(selection.take(catalog.instance(waiter.name)))
+            gates = [waiter for waiter in later if waiter.name in waiters and waiter.role is Role.INSTANCES]
+            declared = self._declarer.declare(list(selection.batch), gates)
+            rows = [known(member.row) for member in members]
+            return declared.growth(self, name, rows)
 
     def late_items(self, name: str) -> Sequence[LateItem]:
         instance = self._catalog.instances.get(name)
         if instance is None or (family := self._catalog.families.get(instance.key)) is None:
             return ()
         return [
-            LateItem(var, instance.row[var], family.lists.get(var)) for var in (*family.globs, *family.lists)
+            LateItem(var, joined(instance.row[var]), family.lists.get(var))
+            for var in (*family.globs, *family.lists)
         ]
 
     def may_conflict(self) -> bool:
@@ -143,21 +145,21 @@ class PipelineProgram(Program):
         if everything:
             return [catalog.families.get(name, name) for name in pipeline.tasks]
         try:
-            texts = asked or pipeline.default or [final_task(catalog, self._selection.linker)]
+            texts = asked or pipeline.default or [final_task(catalog, self._selection.resolver)]
         except NoTarget:
             self._check_for_cycles()  # A cycle leaves no final task, and is the better thing to be told.
             raise
         chosen: list[Target] = []
         for text in texts:
             try:
-                chosen += find_target(catalog, text)
+                for target in find_target(catalog, text):
+                    chosen.append(target)
+                    if target in catalog.families:
+                        self._asked_for.setdefault(name_of(target), []).append(text)
             except BadName as error:
                 if asked:
                     raise UsageError(f"{pipeline.path}: {error}") from None
                 self._problems.add(pipeline.position(("default", text)), f"default names {error}")
-        for target in chosen:
-            if isinstance(target, Pending):
-                self._asked_for.setdefault(target.family.name, []).append(target.name)
         return chosen
 
     def _check_for_cycles(self) -> None:
@@ -166,41 +168,26 @@ class PipelineProgram(Program):
         except GraphError as error:
             raise self.explain(error) from None
 
-    def _expand(self, family: Family, values: Values) -> None:
+    def _expand(self, family: Family, values: Values) -> list[Instance]:
+        """Makes its instances, and selects those that were asked for."""
         catalog, selection = self._catalog, self._selection
         try:
             items = catalog.matches(family)
             for variable, source in family.lists.items():
-                items[variable] = lines_of(value_of(self._scope, source, values) or "")
+                items[variable] = lines_of(self._scope.value_of(source, values) or "")
             members = catalog.expand(family, items)
-            asked = [
-                target
-                for text in self._asked_for.get(family.name, ())
-                for target in find_target(catalog, text)
-            ]
+            texts = self._asked_for.get(family.name, ())
+            asked = [target for text in texts for target in find_target(catalog, text)]
         except BadFanOut as error:
-            raise placed(
-                GraphError(f"it {error}"), self._pipeline, ("tasks", family.name, "foreach")
-            ) from None
+            place = "tasks", family.name, "foreach"
+            raise placed(GraphError(f"it {error}"), self._pipeline, place) from None
         except BadName as error:
             raise UsageError(f"the target is an {error}") from None
         self._scope.given_args.update(map(name_of, asked))
         selection.note_handlers(members)
-        wanted: list[Target] = []
-        for text in selection.wanted.get(family.name, ()):
-            try:
-                wanted += find_target(catalog, text)
-            except BadName:
-                pass  # It is the failure of the task that named it.
         whole = [member.name for member in members] if family.name in selection.whole else []
-        selection.select([*whole, *wanted, *asked])
-
-    def _refuse(self, faults: Iterable[Fault]) -> None:
-        reported = self._problems.positions()
-        for place, message in faults:
-            if (position := self._pipeline.position(place)) not in reported:
-                self._problems.add(position, message)
-        self._problems.check()
+        selection.select([*whole, *asked])
+        return members
 
     def _first_faults(self) -> Iterator[Fault]:
         for name, family in self._catalog.families.items():
@@ -215,18 +202,18 @@ class PipelineProgram(Program):
         if self.can_grow:
             handlers = {one.key for one in catalog.everything() if watched_by(one, catalog)}
             in_part = self._selection.touched - self._selection.whole
-            late = [*self._declarer.prospects.selectors, *handlers, *in_part]
-            keys = self._selection.linker.upstream_keys(late, ordering=False)
+            late = [*self._declarer.selectors, *handlers, *in_part]
+            keys = self._selection.resolver.upstream_keys(late, ordering=False)
             users = [*users, *(instance for instance in catalog.everything() if instance.key in keys)]
         for user in users:
             if not user.task.env and user.task.foreach is None:
                 continue
             for kind, text, place in sources(user.task):
                 name = user.reference(text, *place) if kind == "from" else ""
-                if LATER_ITEM not in name:
+                if isinstance(name, str):
                     self._scope.captured.add(name)
                 else:
-                    self._scope.captured.update(catalog.keys_like(name.partition(LATER_ITEM)[0]))
+                    self._scope.captured.update(catalog.keys_like(str(name[0])))
 
     def _give_args(self, args: Sequence[str], chosen: Sequence[Target]) -> None:
         if not args:
@@ -235,4 +222,4 @@ class PipelineProgram(Program):
         if all(tasks[key_of(name_of(target))].run is None for target in chosen):
             raise UsageError("the arguments after -- go to the targets, and none of those has a run")
         self._scope.args = args
-        self._scope.given_args.update(name_of(target) for target in chosen if not isinstance(target, Pending))
+        self._scope.given_args.update(name_of(target) for target in chosen if target not in self._asked_for)

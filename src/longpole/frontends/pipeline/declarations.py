@@ -8,6 +8,7 @@ from typing import Any, Final, Self
 
 # A place in the file: the keys that lead to it, then perhaps the text of an item in a list.
 KeyPath = tuple[str, ...]
+Fault = tuple[KeyPath, str]  # A mistake, and where it is.
 # Text, or where it comes from: ("from", task) or ("outputs", task).
 Setting = str | tuple[str, str]
 # ("list", items), ("from", [task]) or ("glob", patterns).
@@ -16,7 +17,7 @@ Axis = tuple[str, Sequence[str]]
 _EMPTY: Final[Mapping[str, Any]] = MappingProxyType({})
 
 
-class Task:
+class Declaration:
     """The keys of one task. Those that it leaves out fall back on the class."""
 
     run: str | None = None
@@ -58,7 +59,7 @@ class Pipeline:
 
     def __init__(self, path: str, keys: dict[str, Any], places: bytes) -> None:
         self.path = path
-        self.tasks = {name: Task(task) for name, task in keys.get("tasks", {}).items()}
+        self.tasks = {name: Declaration(task) for name, task in keys.get("tasks", {}).items()}
         self.params: Mapping[str, str] = keys.get("params", {})
         self.default: Sequence[str] = keys.get("default", ())
         self.env: Mapping[str, str] = keys.get("env", {})

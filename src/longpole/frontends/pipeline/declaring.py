@@ -1,112 +1,140 @@
 """Turns selected tasks into what the core takes: edges by name, with gates, steps and clean-ups.
 
-A gate stands for the selected instances of a family, or for a phase. A task that names an instance that does not
-exist yet starts as a step after that instance's family, and is then declared again. So is an added task with a
-mistake in it, which then fails by itself.
+Most families have their items before the run, and are expanded at once. For the others there is one rule:
+
+    A family whose items are not known is a single task, its *step*. Whatever depends on how the family turns
+    out waits for the step, and is declared again when the step ends and adds the instances.
+
+A *gate* is a hidden task that stands for the selected instances of a family, or for a phase. Take this file:
+
+    list:  ./list-samples
+    fetch: {foreach: {s: {from: list}}, run: …}
+    first: {needs: fetch@a, run: …}
+    total: {needs: fetch, run: …}
+
+    At the start                                  Once `list` has printed a and b
+
+    list -> fetch -> fetch (instances) -> total   list -> fetch -> fetch@b -> fetch (instances) -> total
+                 `-> first                                     `-> fetch@a -'
+                                                                          `-> first
+
+The gate and `first` waited for the step, so both were declared again; `total` never had to be. If the step
+is skipped, they stay as they were, and are skipped with it.
+
+An instance can also need a task that nothing else has selected, as with `needs: deploy@$s`. So a task that
+only comes after `deploy` waits for the step too, unless the step waits for it. For the same reason, the
+clean-up of `deploy` waits for the step.
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Final
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Final, NoReturn
 
-from longpole.core.errors import GraphError
+from longpole.core.errors import TaskError
 from longpole.core.ids import Role, TaskId
-from longpole.core.traits import FAILED_BRANCH, GATE, PLAIN, Kind, Traits
-from longpole.frontends.pipeline.catalog import Catalog, Family, Pending, Target
+from longpole.core.topology import reachable
+from longpole.core.traits import FAILED_BRANCH, PLAIN, Kind, Traits
+from longpole.frontends.pipeline.catalog import Catalog, Family, Target, name_of
 from longpole.frontends.pipeline.instance import Instance
-from longpole.frontends.pipeline.links import Links, Port, name_of
-from longpole.frontends.pipeline.pending_selections import Prospects
+from longpole.frontends.pipeline.links import Links, Port
+from longpole.frontends.pipeline.problems import Problems
 from longpole.frontends.pipeline.selection import Selection
-from longpole.model.declared import Declarations, Writers
+from longpole.frontends.pipeline.variables import joined
+from longpole.model.builder import GraphBuilder, Makers, refuse_taken
 from longpole.model.program import TERMINAL
 from longpole.model.spec import Call, TaskSpec
 
 _TRAIT_KEYS: Final = frozenset({"branches", "join", "always", "allow_failure", "resources", "interactive"})
-
 _STEP: Final = TaskSpec(Call(str))  # It has nothing to do but end, which is when the program grows.
 
 
 class Declarer:
+    """A *key* is the name that a task or family is declared under."""
+
     def __init__(self, catalog: Catalog, selection: Selection) -> None:
-        self.steps: dict[str, Instance] = {}
-        self.unbound: set[str] = set()  # The steps that are to be declared again.
+        self.waiters: dict[str, dict[str, None]] = {}  # By step that has not ended: tasks and gates.
+        self.selectors: dict[str, set[str]] = {}  # By key, the steps that may select it, or more of it.
+        self._followers: dict[str, list[str]] = {}  # By key, the steps whose instances may come after it.
         self._catalog = catalog
         self._selection = selection
         self._shared_traits: dict[str, Traits] = {}
-        self._awaited: dict[str, set[str]] = {}  # By task, the families that it has waited for.
-        self.prospects = Prospects(catalog, selection)
-        self._held_gates: dict[
-            str, list[Family]
-        ] = {}  # By step, the families whose gates wait for its holds.
-        self._covered: set[str] = set()  # Families whose gate stands for every instance.
+        self._gates: dict[str, tuple[str, list[str]]] = {}  # By family, its latest gate and their instances.
+        self._in_phase: dict[str, list[str]] = {}
+        self._round = 0
         self._begin()
 
-    def declare(self, names: Iterable[str], *, expanded: Family | None = None) -> Declarations:
-        """Declares the batch in this order, and empties it. The gate of `expanded` is declared again."""
-        batch, prospects = self._selection.batch, self.prospects
-        self._begin()
-        for name, family in self._catalog.families.items():
-            if family.has_step and name in batch and name not in self._selection.earlier:
-                prospects.add_step(name, batch[name][1])
+    def declare(self, names: Iterable[str], gates: Iterable[TaskId] = ()) -> GraphBuilder:
+        """Declares the selection's batch in this order, and empties it. `gates` are declared again."""
+        batch = self._selection.batch
+        for name, (instance, links) in batch.items():
+            if instance.is_prototype and self._catalog.is_awaited(name) and name not in self.waiters:
+                self._note_step(name, links)
+        for again in gates:
+            self._declare_gate(self._catalog.families[again.family], again.name)
         for name in names:
             self._declare_task(*batch[name])
-        if expanded:
-            self._declare_selected_by(expanded)
-        if not self._selection.earlier:
-            self._declare_phases()
-        for family in list(self._gated.values()):
-            self._declare_gate(family)
-        for step, holds in prospects.holds.items():
-            for hold in (hold for hold in holds.values() if hold not in self._selection.earlier):
-                self._declare_extra(hold, (), GATE._replace(after=[step]))
-        self._hold_cleanups()
+        for phase, earlier in self._catalog.scope.pipeline.phases.items() if self._has_phases else ():
+            gate, after = self._phase_gate(phase), self._in_phase.get(phase, [])
+            self._add_gate(TaskId(gate, gate, role=Role.GATE), (), [*map(self._phase_gate, earlier), *after])
+            self._in_phase[phase] = [gate]
+        declared = self._declared
         batch.clear()
-        return self._declared
+        self._begin()
+        return declared
 
     def _begin(self) -> None:
-        self._declared = Declarations()
-        self._gated: dict[str, Family] = {}
-        self._cleanups: dict[str, str] = {}
-        self._in_phase: dict[str, list[str]] = {}
-        self._selected_writers: dict[int, tuple[Writers, Writers]] = {}
+        self._declared = GraphBuilder()
+        self._round += 1
+        self._has_phases = False
+        self._current_gates: dict[str, str] = {}
+        self._selected_writers: dict[Makers, Makers] = {}
+
+    def _note_step(self, step: str, links: Links) -> None:
+        selection, upstream = self._selection, self._selection.resolver.upstream_keys
+        self.waiters[step] = {}
+        for key in upstream([*links.may_select, *links.may_follow], ordering=True) - {step}:
+            self._followers.setdefault(key, []).append(step)
+        for key in upstream(links.may_select, ordering=False) - {step}:
+            if not (key in selection.whole if key in self._catalog.families else selection.has(key)):
+                self.selectors.setdefault(key, set()).add(step)
 
     def _declare_task(self, instance: Instance, links: Links) -> None:
         declared, name, task = self._declared, instance.name, instance.task
         traits = self._shared_traits.get(instance.key) or self._traits_of(instance)
-        spec = instance.spec(traits)
-        if instance.row or "@" in name:
+        spec, family = instance.spec(traits), self._catalog.families.get(instance.key)
+        declared.needs[name] = [self._port(port, name) for port in links.needs] if links.needs else ()
+        if family or "@" in name:
             declared.ids[name] = instance.id
-        pending: list[Family] = []
-        declared.needs[name] = [self._port(port, pending) for port in links.needs] if links.needs else ()
-        family = self._catalog.families.get(instance.key)
         if family or links.requires or links.when or links.after or task.phase:
-            traits = self._with_edges(traits, instance, links, family, pending)
+            traits = self._with_edges(traits, instance, links, family)
         if links.reads:
             declared.reads[name] = [self._selected(writers) for writers in links.reads]
-        if self.prospects.selectors and (task.after or task.phase or links.reads):
-            self._hold(
-                name, instance.key, self.prospects.keys_before(instance, links, _phase_of(instance, links))
-            )
+        if self.selectors and (task.after or task.phase or links.reads):
+            self._await_selectors(name, set(self._keys_before(instance, links)) - {instance.key})
         if task.cleanup is not None and not instance.is_prototype and name not in self._selection.earlier:
-            self._refuse_taken(instance.id.cleanup().name)
-            self._cleanups[name] = declared.add_cleanup(instance.id, spec)
+            refuse_taken(instance.id.cleanup().name, self._catalog.instances)
+            steps = [step for step in self._followers.get(instance.key, ()) if step in self.waiters]
+            declared.add_cleanup(instance.id, spec, steps)
         if family and instance.is_prototype:
-            traits = self._as_family(traits, family, links)
-        if (pending and self._must_wait(name, pending)) or instance.faults or links.faults:
-            self.unbound.add(name)
-            traits = traits._replace(kind=Kind.STEP, resources={})
-        elif links.when and pending:  # Its family was skipped, so the condition is not met.
-            unmet = [
-                f"{name_of(target)}.{FAILED_BRANCH}" for target, _ in links.when if type(target) is Pending
-            ]
-            traits = traits._replace(when=[*traits.when, *unmet])
-        if traits.kind is Kind.STEP:
-            self.steps[name], declared.jobs[name] = instance, _STEP
-        elif traits.kind is Kind.WORK:
-            declared.jobs[name] = spec
-        if task.cost is not None and traits.kind is not Kind.GROUP:
-            declared.costs[name] = task.cost
+            spec, traits = _STEP, self._as_family(traits, family, links)
+        if problem := self._problem(instance, links):
+            spec, traits = TaskSpec(Call(_fail, [problem])), traits._replace(kind=Kind.STEP, resources={})
+        if traits.kind is not Kind.GROUP:
+            declared.specs[name] = spec
+            if task.cost is not None:
+                declared.costs[name] = task.cost
         if traits is not PLAIN:
             declared.traits[name] = traits
+
+    def _problem(self, instance: Instance, links: Links) -> str:
+        """A task that is added with a mistake in it fails by itself, in its turn."""
+        if instance.faults or links.faults:
+            problems = Problems((pipeline := self._catalog.scope.pipeline).path)
+            problems.add_faults(pipeline, [*instance.faults, *links.faults])
+            return str(problems)
+        for decider, _ in links.when:  # It gets this far only if the step fails.
+            if decider in self.waiters:
+                return f"its `when` names an instance of '{decider}', which could not be added"
+        return ""
 
     def _traits_of(self, instance: Instance) -> Traits:
         task, traits = instance.task, PLAIN
@@ -123,153 +151,117 @@ class Declarer:
             self._shared_traits[instance.key] = traits
         return traits
 
-    def _with_edges(
-        self, traits: Traits, instance: Instance, links: Links, family: Family | None, pending: list[Family]
-    ) -> Traits:
-        selection = self._selection
-        ordering = [target for target in links.after if self._is_selected(target)]
-        ordering += [target for target, _ in links.when if isinstance(target, Pending)]
-        after = [self._port((target, None), pending) for target in ordering]
+    def _with_edges(self, traits: Traits, instance: Instance, links: Links, family: Family | None) -> Traits:
+        name = instance.name
+        after = [self._port((target, None), name) for target in links.after if self._is_selected(target)]
         if family and family.has_step and not instance.is_prototype:
             after.append(family.name)
         if phase := _phase_of(instance, links):
-            after += map(_phase_gate, self._catalog.scope.pipeline.phases[phase])
-            if not selection.earlier:
-                self._in_phase.setdefault(phase, []).append(
-                    family.gate if family and family.has_step else instance.name
-                )
-        when = [self._port(port, pending) for port in links.when if not isinstance(port[0], Pending)]
-        requires = [self._port((target, None), pending) for target in links.requires]
-        if after or when or requires:
-            return traits._replace(after=after, when=when, requires=requires)
-        return traits
+            self._has_phases = True
+            after += map(self._phase_gate, self._catalog.scope.pipeline.phases[phase])
+            self._in_phase.setdefault(phase, []).append(
+                self._gate(family) if family and name in self.waiters else name
+            )
+        # No instance chooses a branch if its step is skipped, and a skipped step has not failed either.
+        when = [
+            f"{self._port(port, name)}.{FAILED_BRANCH}" if port[0] in self.waiters else self._port(port, name)
+            for port in links.when
+        ]
+        requires = [self._port((target, None), name) for target in links.requires]
+        return (
+            traits._replace(after=after, when=when, requires=requires)
+            if after or when or requires
+            else traits
+        )
 
     def _as_family(self, traits: Traits, family: Family, links: Links) -> Traits:
         """A family with no instances is a group. One that is to get them is a step."""
         traits = traits._replace(branches=(), allow_failure=False, resources={})
         if not family.has_step:
             return traits._replace(kind=Kind.GROUP)
-        if family.gate not in self._selection.earlier:
-            self._gated[family.name] = family
+        self._gate(family)  # Clean-ups of what the step needs wait for the instances through it.
         if traits.join == "any" and not all(stage.has_step for stage in links.stages):
             # Its instances have needs that it has not, and may run on those alone.
             needs = self._declared.needs
             needs[family.name] = [port for port in needs[family.name] if port.endswith(f".{FAILED_BRANCH}")]
-            heads = [self._port((target, None), []) for target, _ in links.needs]
+            heads = [self._port((target, None), family.name) for target, _ in links.needs]
             traits = traits._replace(after=[*traits.after, *heads])
         return traits._replace(kind=Kind.STEP)
 
-    def _must_wait(self, name: str, families: Sequence[Family]) -> bool:
-        """A family that is still not expanded after the wait was skipped, and its step stands in for good."""
-        awaited = self._awaited.setdefault(name, set())
-        fresh = {family.name for family in families} - awaited
-        awaited |= fresh
-        for family in fresh:
-            self.prospects.followers.setdefault(family, {})[name] = None
-        return bool(fresh)
-
-    def _port(self, port: Port, pending: list[Family]) -> str:
+    def _port(self, port: Port, waiter: str) -> str:
         target, branch = port
-        if branch is None and type(target) is str:
+        if isinstance(target, Family):
+            target = self._gate(target)
+        elif target in self.waiters:
+            self.waiters[target][waiter] = None
             return target
-        if isinstance(target, Pending):
-            pending.append(target.family)
-            return target.family.name
-        return f"{self._node(target)}.{branch}" if branch else self._node(target)
-
-    def _node(self, target: str | Family) -> str:
-        if isinstance(target, str):
-            return target
-        name, selection = target.name, self._selection
-        if not target.has_step and not self._catalog.members[name]:
-            return name
-        is_settled = name in self._catalog.members and name not in self._gated
-        if target.gate in selection.earlier and is_settled and name in selection.whole - self._covered:
-            target.gate = f"{name} (all instances)"
-        if target.gate not in selection.earlier:
-            self._gated[name] = target
-        return target.gate
+        return f"{target}.{branch}" if branch else target
 
     def _is_selected(self, target: Target) -> bool:
-        if isinstance(target, str):
-            return self._selection.has(target)
-        return name_of(target) in self._selection.touched
+        return self._selection.has(target) or name_of(target) in self._selection.touched
 
-    def _selected(self, writers: Writers) -> Writers:
-        if (known := self._selected_writers.get(id(writers))) is None:
+    def _selected(self, writers: Makers) -> Makers:
+        if writers not in self._selected_writers:
             catalog, names = self._catalog, []
             for name in writers.names:
                 if name in catalog.instances and self._selection.has(name):
                     names.append(name)
                 elif catalog.is_open(name) and name in self._selection.touched:
-                    names.append(self._node(catalog.families[name]))
-            known = self._selected_writers[id(writers)] = writers, writers._replace(names=tuple(names))
-        return known[1]
+                    names.append(self._gate(catalog.families[name]))
+            self._selected_writers[writers] = Makers(names, writers.surely)
+        return self._selected_writers[writers]
 
-    def _declare_gate(self, family: Family) -> None:
-        members = self._catalog.members.get(family.name)
-        needs = [member.name for member in members or () if self._selection.has(member.name)]
-        if members is not None and family.name in self._selection.whole:
-            self._covered.add(family.name)
-        if family.name not in self._selection.whole and self._hold(family.gate, "", [family.name]):
-            for step in self.prospects.selectors[family.name]:
-                self._held_gates.setdefault(step, []).append(family)
-        if family.has_step:
-            self._declare_extra(family.gate, needs or [family.name], GATE._replace(after=[family.name]))
-        else:
-            self._declared.needs[family.gate], self._declared.traits[family.gate] = needs, GATE
-        self._declared.ids[family.gate] = TaskId(family.gate, family.name, role=Role.INSTANCES)
+    def _gate(self, family: Family) -> str:
+        """A gate from an earlier round may have ended, so there is a new one if more instances are selected."""
+        if not (family.has_step or self._catalog.members[family.name]):
+            return family.name
+        if family.name not in self._current_gates:
+            name, members = self._gates.get(family.name, ("", None))
+            if members != self._members(family):
+                first = f"{family.name} (instances)" if family.has_step else family.name
+                self._declare_gate(family, f"{family.name} (instances {self._round})" if name else first)
+            self._current_gates[family.name] = self._gates[family.name][0]
+        return self._current_gates[family.name]
 
-    def _declare_phases(self) -> None:
-        for phase, earlier in self._catalog.scope.pipeline.phases.items():
-            after = [*map(_phase_gate, earlier), *self._in_phase.get(phase, ())]
-            self._declare_extra(_phase_gate(phase), (), GATE._replace(after=after))
+    def _members(self, family: Family) -> list[str]:
+        return [
+            one.name for one in self._catalog.members.get(family.name, ()) if self._selection.has(one.name)
+        ]
 
-    def _refuse_taken(self, name: str) -> None:
-        if name in self._catalog.instances or name in self._catalog.families:
-            raise GraphError(f"the name '{name}' is taken by a task that Longpole adds; choose another", name)
+    def _declare_gate(self, family: Family, name: str) -> None:
+        members = self._members(family)
+        step = [self._port((family.name, None), name)] if family.has_step else []
+        self._gates[family.name] = name, members
+        self._add_gate(TaskId(name, family.name, role=Role.INSTANCES), members or step, step)
+        if family.name not in self._selection.whole:
+            self._await_selectors(name, [family.name])
 
-    def _declare_extra(self, name: str, needs: Sequence[str], traits: Traits) -> None:
-        self._refuse_taken(name)
-        self._declared.ids[name] = TaskId(name, name, role=Role.GATE)
-        self._declared.needs[name], self._declared.traits[name] = needs, traits
+    def _add_gate(self, gate: TaskId, needs: Sequence[str], after: Sequence[str]) -> None:
+        if gate.name != gate.family or gate.role is Role.GATE:
+            refuse_taken(gate.name, self._catalog.scope.pipeline.tasks)
+        self._declared.add_gate(gate, needs, after)
 
-    def _hold(self, name: str, key: str, earlier_keys: Iterable[str]) -> bool:
-        """A hold yields, as a glob does, where the step itself waits for the task."""
-        holds = self.prospects.holds_on(earlier_keys, name, key)
-        if holds:
-            self._declared.reads.setdefault(name, []).extend(Writers((hold,), False) for hold in holds)
-        return bool(holds)
+    def _phase_gate(self, phase: str) -> str:
+        return f"(end of phase {phase}{f', {self._round}' if self._round > 1 else ''})"
 
-    def _declare_selected_by(self, expanded: Family) -> None:
-        """The family's own gate and its step's holds gain what it has selected."""
-        catalog, selection = self._catalog, self._selection
-        self._gated[expanded.name] = expanded
-        selected: dict[str, list[str]] = {}
-        for name, (instance, _) in selection.batch.items():
-            is_step = name in catalog.families and catalog.families[name].has_step
-            selected.setdefault(instance.key, []).append(catalog.families[name].gate if is_step else name)
-        holds = self.prospects.end_step(expanded.name)
-        for key, hold in holds.items():
-            self._declare_extra(hold, (), GATE._replace(after=[expanded.name, *selected.get(key, ())]))
-        for family in self._held_gates.pop(expanded.name, ()):
-            if family.name in selected and self._is_held(family.gate, holds[family.name]):
-                self._gated[family.name] = family
+    def _await_selectors(self, waiter: str, keys: Iterable[str]) -> None:
+        """The edge is as weak as that of a glob: it is left out if the step itself waits for the task."""
+        steps = {step for key in keys for step in self.selectors.get(key, ()) if step in self.waiters}
+        for step in sorted(steps - {waiter}):
+            self._declared.reads.setdefault(waiter, []).append(Makers((step,), False))
+            self.waiters[step][waiter] = None
 
-    def _is_held(self, gate: str, hold: str) -> bool:
-        graph = self._selection.graph
-        return (
-            graph is not None
-            and gate in graph.index
-            and graph.index[hold] in graph.waits_for[graph.index[gate]]
-        )
-
-    def _hold_cleanups(self) -> None:
-        """A step whose tasks may come after a task counts as its descendant, although no edge says so yet."""
-        traits = self._declared.traits
-        for owner, cleanup in self._cleanups.items() if self.prospects.followers else ():
-            steps = self.prospects.followers.get(self._catalog.key_of(owner), ())
-            traits[cleanup] = traits[cleanup]._replace(after=[step for step in steps if step in self.steps])
+    def _keys_before(self, instance: Instance, links: Links) -> Iterator[str]:
+        """The keys that a task comes after without selecting them."""
+        catalog, pipeline = self._catalog, self._catalog.scope.pipeline
+        for text in instance.task.after:
+            name = joined(instance.reference(text, "after", text))
+            yield family.name if (family := catalog.family_of(name)) else name
+        for writers in links.reads:
+            yield from map(catalog.key_of, writers.names)
+        if phase := _phase_of(instance, links):
+            earlier = reachable(pipeline.phases[phase], pipeline.phases.__getitem__)
+            yield from (key for key in self.selectors if pipeline.tasks[key].phase in earlier)
 
 
 def _phase_of(instance: Instance, links: Links) -> str | None:
@@ -277,5 +269,5 @@ def _phase_of(instance: Instance, links: Links) -> str | None:
     return None if is_handler else instance.task.phase
 
 
-def _phase_gate(phase: str) -> str:
-    return f"(end of phase {phase})"
+def _fail(problem: str) -> NoReturn:
+    raise TaskError(problem)

@@ -1,38 +1,34 @@
 """What one task waits for: the names in its declaration, resolved, and what its inputs imply."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 from longpole.core.errors import unknown_branch
 from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, Target
-from longpole.frontends.pipeline.declarations import KeyPath
-from longpole.frontends.pipeline.instance import Fault, Instance
-from longpole.frontends.pipeline.variables import LATER_ITEM
-from longpole.model.declared import Writers
+from longpole.files import paths
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, Target, name_of
+from longpole.frontends.pipeline.declarations import Fault, KeyPath
+from longpole.frontends.pipeline.instance import Instance
+from longpole.frontends.pipeline.variables import Pieces, Text, joined
+from longpole.model.builder import Makers
 
-if TYPE_CHECKING:
-    from longpole.frontends.pipeline.file_links import FileLinker
-
-Port = tuple[Target, str | None]
+Port = tuple[Target, str | None]  # With the branch that it names, if any.
 
 VERBS = {"needs": "needs", "after": "comes after", "when": "waits for", "env": "uses", "foreach": "uses"}
 
 
 class Links:
-    """A target that is text and a family's name is that family's step. Most tasks have few of these."""
+    """The defaults are on the class, since most tasks have few of these."""
 
     needs: Sequence[Port] = ()
-    requires: Sequence[Target] = ()
+    requires: Sequence[Target] = ()  # Needs whose values or files it cannot do without.
     when: Sequence[Port] = ()
     after: Sequence[Target] = ()
-    reads: Sequence[Writers] = ()
-    # For a prototype: the families whose instances its own will name, and the steps that it must select; then
-    # the tasks and families that its instances could need, and those that they could only come after.
+    selects: Sequence[Target] = ()  # Those that it only comes after, but that run whenever it does.
+    reads: Sequence[Makers] = ()
+    # For a prototype: the families whose instances its own will name; all the tasks and families that its
+    # instances could need; and those that they could only come after.
     stages: Sequence[Family] = ()
-    selects: Sequence[str] = ()
     may_select: Sequence[str] = ()
     may_follow: Sequence[str] = ()
     faults: Sequence[Fault] = ()
@@ -48,10 +44,17 @@ class Links:
             targets.append(target)
         return targets
 
+    def may_name(self, keys: Iterable[str], *, selecting: bool) -> None:
+        if selecting:
+            self.may_select = [*self.may_select, *keys]
+        else:
+            self.may_follow = [*self.may_follow, *keys]
 
-class Linker:
+
+class Resolver:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._upstream: dict[str, set[str]] = {}
 
     def links(self, instance: Instance, *, guess_makers: bool = True) -> Links:
         """With `guess_makers`, an input also waits for a family that may turn out to make it."""
@@ -70,91 +73,137 @@ class Linker:
         if task.env or family:
             sources = [(name, ("env", var)) for var, (_, name) in instance.sources.items()]
             sources += [(name, ("foreach", var)) for var, name in family.lists.items()] if family else ()
-            ports = [self._port(instance, links, name, place) for name, place in sources]
-            links.requires = [port[0] for port in ports if port]
+            ports = (port for name, place in sources for port in self._named(instance, links, name, place))
+            links.requires = [target for target, _ in ports]
         if family and family.globs and (instance.is_prototype or family.assumed):
             links.reads = self._catalog.glob_writers(family)
-        if family and family.has_step and instance.is_prototype and task.inputs:
-            self._files.imply_stages(family, links)
         if task.cwd:
             instance.filled(task.cwd, "cwd")  # For its faults.
-        if task.inputs:
-            self._files.imply(instance, links, task.inputs, guess_makers)
+        if task.inputs and instance.files:
+            inputs = instance.files.inputs or ()
+            if family and instance.is_prototype:
+                inputs = self._shared_inputs(family, links)
+            self._link_inputs(instance, links, inputs, guess_makers)
         return links
-
-    @cached_property
-    def _files(self) -> "FileLinker":
-        from longpole.frontends.pipeline.file_links import FileLinker
-
-        return FileLinker(self._catalog, self)
-
-    def _ports(self, instance: Instance, links: Links, key: str, texts: Sequence[str]) -> list[Port]:
-        ports = (
-            self._port(instance, links, instance.reference(text, key, text), (key, text)) for text in texts
-        )
-        return [port for port in ports if port]
-
-    def _port(self, instance: Instance, links: Links, name: str, place: tuple[str, str]) -> Port | None:
-        catalog, key = self._catalog, place[0]
-        if not name:
-            return None
-        try:
-            if LATER_ITEM in name:
-                return self._stage(instance, links, name, key)
-            return catalog.port(name, key)
-        except BadName as error:
-            own = catalog.families.get(instance.key)
-            if own and own.assumed:  # Its items are a guess, so the instance that it names is one too.
-                other = catalog.family_of(name)
-                links.after = [*links.after, *([other] if other and other is not own else [])]
-            else:
-                links.fault(instance, place, f"task '{instance.name}' {VERBS[key]} {error}")
-            return None
-
-    def _stage(self, prototype: Instance, links: Links, name: str, key: str) -> Port | None:
-        """For a name that depends on the item, the step of the family that it starts with, if that has one."""
-        start, *_, end = name.split(LATER_ITEM)
-        other, keys = self._catalog.family_of(start), self._catalog.keys_like(start)
-        if not keys:
-            raise BadName(self._catalog.unknown(start.partition("@")[0] if "@" in start else f"{start}…"))
-        if key == "after":
-            links.may_follow = [*links.may_follow, *keys]
-        else:
-            links.may_select = [*links.may_select, *keys]
-        if other is None or other.name == prototype.key:
-            return None
-        branches = [*other.task.branches, FAILED_BRANCH]
-        if key == "when" and end and not end.endswith((".", *(f".{branch}" for branch in branches))):
-            raise BadName(unknown_branch(other.name, end.rpartition(".")[2], branches))
-        if key != "after":
-            links.stages = [*links.stages, other]
-        if not (other.has_step and self._catalog.families[prototype.key].has_step):
-            return None
-        if key == "when":
-            links.after, links.selects = [*links.after, other.name], [*links.selects, other.name]
-            return None
-        return other.name, None
 
     def upstream_keys(self, keys: Iterable[str], *, ordering: bool) -> set[str]:
         """These tasks and families, and all that any of their instances may need, or with `ordering` follow."""
         catalog = self._catalog
 
         def earlier(key: str) -> Iterator[str]:
-            family = catalog.families.get(key)
-            for instance in catalog.members.get(key) or [
-                family.prototype if family else catalog.instances[key]
-            ]:
-                links = self.links(instance)
-                yield from map(catalog.key_of, map(name_of, links.selected()))
-                yield from links.may_select
-                if ordering:
-                    yield from (*map(catalog.key_of, map(name_of, links.after)), *links.may_follow)
+            for links in map(self.links, catalog.members.get(key) or [catalog.instance(key)]):
+                targets = [*links.selected(), *links.may_select]
+                targets += (*links.after, *links.may_follow) if ordering else ()
+                yield from map(catalog.key_of, map(name_of, targets))
 
         return reachable(keys, earlier)
 
+    def _ports(self, instance: Instance, links: Links, key: str, texts: Sequence[str]) -> list[Port]:
+        names = [(instance.reference(text, key, text), (key, text)) for text in texts]
+        return [port for name, place in names for port in self._named(instance, links, name, place)]
 
-def name_of(target: Target) -> str:
-    """A pending instance goes by the name of its family's step."""
-    if isinstance(target, str):
-        return target
-    return target.name if isinstance(target, Family) else target.family.name
+    def _named(self, instance: Instance, links: Links, name: Text, place: tuple[str, str]) -> list[Port]:
+        catalog, key = self._catalog, place[0]
+        try:
+            if isinstance(name, str):
+                return [catalog.port(name, key)] if name else []
+            return self._stage(instance, links, name, key)
+        except BadName as error:
+            own = catalog.families.get(instance.key)
+            if own and own.assumed:  # Its items are a guess, so the instance that it names is one too.
+                other = catalog.family_of(joined(name))
+                links.after = [*links.after, *([other] if other and other is not own else [])]
+            else:
+                links.fault(instance, place, f"task '{instance.name}' {VERBS[key]} {error}")
+            return []
+
+    def _stage(self, prototype: Instance, links: Links, name: Pieces, key: str) -> list[Port]:
+        """For a name that depends on the item, the step of the family that it starts with, if that has one."""
+        start, end = str(name[0]), str(name[-1])
+        other, keys = self._catalog.family_of(start), self._catalog.keys_like(start)
+        if not keys:
+            raise BadName(self._catalog.unknown(start.partition("@")[0] if "@" in start else f"{start}…"))
+        links.may_name(keys, selecting=key != "after")
+        if other is None or other.name == prototype.key:
+            return []
+        branches = [*other.task.branches, FAILED_BRANCH]
+        if key == "when" and end and not end.endswith((".", *(f".{branch}" for branch in branches))):
+            raise BadName(unknown_branch(other.name, end.rpartition(".")[2], branches))
+        if key != "after":
+            links.stages = [*links.stages, other]
+        if not (other.has_step and self._catalog.families[prototype.key].has_step):
+            return []
+        if key == "when":  # Each instance has its own condition, and the family has none.
+            links.after, links.selects = [*links.after, other.name], [*links.selects, other.name]
+            return []
+        return [(other.name, None)]
+
+    def _shared_inputs(self, family: Family, links: Links) -> list[str]:
+        """The inputs that do not depend on the item. A family over the same items that makes one of the
+        others is an earlier stage.
+        """
+        catalog, prototype, shared = self._catalog, family.prototype, []
+        for text in family.task.inputs or ():
+            if isinstance(filled := prototype.filled(text, "inputs", text), str):
+                shared.append(text)
+            elif family.has_step:
+                for pattern, _ in paths.includes(prototype.patterns("inputs", [text])):
+                    keys = dict.fromkeys(map(catalog.key_of, catalog.producers.sure_makers(pattern)))
+                    links.may_name(keys, selecting=paths.is_plain(joined(filled, "_")))
+                    for other in filter(None, map(catalog.families.get, keys)):
+                        is_alike = other.has_step and other is not family and other.foreach == family.foreach
+                        if is_alike and other.prototype.files and pattern in other.prototype.files.outputs:
+                            links.stages = [*links.stages, other]
+                            links.requires = [*links.requires, other.name]
+        return prototype.patterns("inputs", shared)
+
+    def _link_inputs(self, instance: Instance, links: Links, inputs: Sequence[str], guess: bool) -> None:
+        catalog = self._catalog
+        requires, needs, reads, unmade = catalog.producers.implied(instance.name, instance.key, inputs)
+        if requires or needs or reads:
+            links.requires, links.reads = [*links.requires, *requires], [*links.reads, *reads]
+            links.needs = [*links.needs, *((name, None) for name in needs)]
+        family = catalog.families.get(instance.key)
+        is_guess = family and family.assumed and not instance.is_prototype
+        for pattern, families in unmade if guess else ():
+            if families and self._await_makers(instance, links, families, pattern):
+                continue
+            if is_guess or not catalog.producers.is_missing(pattern):
+                continue
+            if paths.is_plain(pattern):
+                texts = instance.task.inputs or ()
+                text = next((text for text in texts if instance.patterns("inputs", [text]) == [pattern]), "")
+                problem = catalog.producers.complaint(instance.name, pattern, was_typed="$" not in text)
+                links.fault(instance, ("inputs", text), problem)
+            else:
+                links.absent = [*links.absent, paths.folder_of(pattern)]
+
+    def _await_makers(self, instance: Instance, links: Links, names: Sequence[str], pattern: str) -> bool:
+        """For an exact input that the instances to come of these families could make."""
+        catalog, own = self._catalog, (instance.name, instance.key)
+        families = [catalog.families[name] for name in names if self._upstream_of(name).isdisjoint(own)]
+        for family in families:
+            # A file that is there, and that the family has not made before, is more likely a source.
+            is_source = catalog.producers.exists(pattern) and not catalog.made_last_time(family, pattern)
+            if family.assumed:
+                links.reads = [*links.reads, *([] if is_source else [Makers((family.name,), True)])]
+            elif is_source:
+                links.after = [*links.after, family.name]
+            else:
+                links.requires = [*links.requires, family.name]
+        return bool(families)
+
+    def _upstream_of(self, family: str) -> set[str]:
+        """A family cannot make the input of a task that it waits for, whatever its outputs look like."""
+        catalog = self._catalog
+
+        def earlier(name: str) -> Iterator[str]:
+            links = self.links(catalog.instance(name), guess_makers=False)
+            for target in (*links.selected(), *links.after):
+                if isinstance(target, Family):
+                    yield from (member.name for member in catalog.members.get(target.name, ()))
+                yield name_of(target)
+
+        if family not in self._upstream:
+            self._upstream[family] = reachable([family], earlier)
+        return self._upstream[family]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Final
 
-from longpole.core.errors import CycleError, GraphError, UsageError, suggest
-from longpole.frontends.pipeline.declarations import KeyPath, Pipeline
+from longpole.core.errors import CycleError, GraphError, suggest
+from longpole.frontends.pipeline.declarations import Fault, KeyPath, Pipeline
 
 _MOST_SHOWN: Final = 50
 
@@ -25,26 +25,31 @@ class Problems:
             here.append(message)
         self._count += 1
 
-    def positions(self) -> set[tuple[int, int]]:
-        return set(self._found)
+    def add_faults(self, pipeline: Pipeline, faults: Iterable[Fault]) -> None:
+        """Leaves out those at a place that has been reported, since they are most likely the same mistake."""
+        reported = set(self._found)
+        for place, message in faults:
+            if (position := pipeline.position(place)) not in reported:
+                self.add(position, message)
 
     def suggest(self, typed: str, known: Iterable[str]) -> str:
         """The search for a near word is slow, so it stops once there is more than enough to fix."""
         return suggest(typed, known) if self._count < _MOST_SHOWN else ""
 
-    def check(self, kind: type[UsageError] = GraphError) -> None:
-        """Raises all that was found, in the order of the file, and starts afresh."""
-        if not self._found:
-            return
+    def check(self) -> None:
+        if self._found:
+            raise GraphError(str(self))
+
+    def __str__(self) -> str:
+        """All that was found, in the order of the file."""
         lines = [
             f"{self._path}:{line}:{column}: {message}"
             for (line, column), messages in sorted(self._found.items())
             for message in messages
         ]
-        self._found, self._count = {}, 0
         if len(lines) > _MOST_SHOWN:
             lines[_MOST_SHOWN:] = [f"{self._path}: and {len(lines) - _MOST_SHOWN:,} more"]
-        raise kind("\n".join(lines))
+        return "\n".join(lines)
 
 
 def placed(error: GraphError, pipeline: Pipeline, place: KeyPath, hint: str = "") -> GraphError:

@@ -14,8 +14,8 @@ from longpole.frontends.pipeline.keys import (
     TASK_KEYS,
     TOP_KEYS,
     VARIABLE_NAME,
+    Form,
     Key,
-    Shape,
 )
 
 _Schema = dict[str, Any]
@@ -29,20 +29,19 @@ def pipeline_schema() -> _Schema:
         **_keyed(TOP_KEYS),
         "type": ["object", "null"],
         "patternProperties": {f"^{IGNORED_PREFIX}": {"description": "Ignored. A place for YAML anchors."}},
-        "definitions": {"task": _keyed(TASK_KEYS)}
-        | {shape.name.lower(): it for shape, it in _shapes().items()},
+        "definitions": {"task": _keyed(TASK_KEYS)} | {form.name.lower(): it for form, it in _forms().items()},
     }
 
 
 def _keyed(keys: Mapping[str, Key]) -> _Schema:
     properties = {}
     for word, key in keys.items():
-        shapes = [_named(key.shape.name.lower()), *([] if key.needs_value else [{"type": "null"}])]
-        properties[word] = {"description": key.description, "anyOf": shapes}
+        forms = [_named(key.form.name.lower()), *([] if key.needs_value else [{"type": "null"}])]
+        properties[word] = {"description": key.description, "anyOf": forms}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _shapes() -> dict[Shape, _Schema]:
+def _forms() -> dict[Form, _Schema]:
     text = {"type": ["string", "number", "boolean", "null"]}
     names = _one_or_many(text)
     count = {"type": ["integer", "string"], "minimum": 0, "pattern": r"^\s*[0-9]+(\.0)?\s*$"}
@@ -62,24 +61,24 @@ def _shapes() -> dict[Shape, _Schema]:
     filled = {"minProperties": 1}
     units = {"type": "array", "items": text}
     return {
-        Shape.TEXT: text,
-        Shape.COMMAND: text,
-        Shape.NAMES: names,
-        Shape.FLAG: {"type": ["boolean", "string"], "pattern": rf"^\s*({flag_words})\s*$"},
-        Shape.COUNT: count,
-        Shape.DURATION: duration,
-        Shape.TIME_LIMIT: duration | {"exclusiveMinimum": 0},
-        Shape.JOIN: {"enum": list(JOINS)},
-        Shape.RETRY_ON: _one_or_many(_either(exit_code, {"const": "timeout"})),
-        Shape.VARIABLES: _variables(text),
-        Shape.SETTINGS: _variables(setting),
-        Shape.FOREACH: _either(
+        Form.TEXT: text,
+        Form.COMMAND: text,
+        Form.NAMES: names,
+        Form.FLAG: {"type": ["boolean", "string"], "pattern": rf"^\s*({flag_words})\s*$"},
+        Form.COUNT: count,
+        Form.DURATION: duration,
+        Form.TIME_LIMIT: duration | {"exclusiveMinimum": 0},
+        Form.JOIN: {"enum": list(JOINS)},
+        Form.RETRY_ON: _one_or_many(_either(exit_code, {"const": "timeout"})),
+        Form.VARIABLES: _variables(text),
+        Form.SETTINGS: _variables(setting),
+        Form.FOREACH: _either(
             _variables(axis) | filled, {"type": "array", "items": _variables(text) | filled}
         ),
-        Shape.AMOUNTS: _map_of(count) | {"properties": size},
-        Shape.CAPACITIES: _map_of(_either(count, units)) | {"properties": size | {"cpu": False}},
-        Shape.PHASES: _map_of(names),
-        Shape.TASKS: _map_of(_either(_named("task"), text)),
+        Form.AMOUNTS: _map_of(count) | {"properties": size},
+        Form.CAPACITIES: _map_of(_either(count, units)) | {"properties": size | {"cpu": False}},
+        Form.PHASES: _map_of(names),
+        Form.TASKS: _map_of(_either(_named("task"), text)),
     }
 
 
@@ -87,8 +86,8 @@ def _named(definition: str) -> _Schema:
     return {"$ref": f"#/definitions/{definition}"}
 
 
-def _either(*shapes: _Schema) -> _Schema:
-    return {"anyOf": list(shapes)}
+def _either(*forms: _Schema) -> _Schema:
+    return {"anyOf": list(forms)}
 
 
 def _one_or_many(item: _Schema) -> _Schema:

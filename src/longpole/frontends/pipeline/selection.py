@@ -2,25 +2,22 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
-from longpole.core.graph import Graph
 from longpole.core.traits import FAILED_BRANCH
-from longpole.frontends.pipeline.catalog import Catalog, Family, Pending, Target
+from longpole.frontends.pipeline.catalog import Catalog, Family, Target, name_of
 from longpole.frontends.pipeline.instance import Instance
-from longpole.frontends.pipeline.links import Linker, Links, name_of
-from longpole.frontends.pipeline.variables import LATER_ITEM
+from longpole.frontends.pipeline.links import Links, Resolver
+from longpole.frontends.pipeline.variables import Text
 
 _FAILED = f".{FAILED_BRANCH}"
 
 
 class Selection:
     def __init__(self, catalog: Catalog) -> None:
-        self.linker = Linker(catalog)
-        self.graph: Graph | None = None
+        self.resolver = Resolver(catalog)
         self.earlier: Collection[str] = ()  # What the graph has already.
         self.batch: dict[str, tuple[Instance, Links]] = {}  # What it has yet to be given.
         self.whole: set[str] = set()  # Families of which every instance is selected.
         self.touched: set[str] = set()  # Those of which anything is.
-        self.wanted: dict[str, list[str]] = {}  # By family, instances and outputs named before they existed.
         self._catalog = catalog
         self._handlers: dict[str, list[Target]] = {}  # By the task or family that they watch.
         self._coming_along: list[Target] = []
@@ -34,32 +31,23 @@ class Selection:
         ):
             self.note_handlers(catalog.everything())
 
-    def resume(self, graph: Graph) -> None:
-        """Starts another batch, for a graph that is running."""
-        self.graph, self.earlier = graph, graph.index
-        self.batch.clear()
-
-    def has(self, name: str) -> bool:
+    def has(self, name: Target) -> bool:
         return name in self.batch or name in self.earlier
 
     def select(self, targets: Iterable[Target]) -> None:
         todo, batch, earlier = list(targets)[::-1], self.batch, self.earlier
-        instances, families = self._catalog.instances, self._catalog.families
         while todo or self._coming_along:
             target = todo.pop() if todo else self._next_handler()
             if isinstance(target, str):
                 if target not in batch and target not in earlier:
-                    todo += self.take(instances.get(target) or families[target].prototype)
-            elif isinstance(target, Pending):
-                self.wanted.setdefault(target.family.name, []).append(target.name)
-                todo.append(target.family.name)
+                    todo += self.take(self._catalog.instance(target))
             elif target.name not in self.whole:
                 self.whole.add(target.name)
                 todo += self._parts(target)[::-1]
 
     def take(self, instance: Instance) -> list[Target]:
         """Puts a task in the batch, afresh if the graph has it. Returns what must be selected with it."""
-        links = self.linker.links(instance)
+        links = self.resolver.links(instance)
         self.batch[instance.name] = instance, links
         if instance.task.foreach is not None:
             self.touched.add(instance.key)
@@ -78,9 +66,11 @@ class Selection:
         for instance in instances:
             for name in watched_by(instance, catalog):
                 handler: Target = instance.name
-                if LATER_ITEM in name:  # Its step finds out which of its instances have something to watch.
-                    family = catalog.family_of(name.partition(LATER_ITEM)[0])
-                    name = family.name if family else name
+                if not isinstance(
+                    name, str
+                ):  # Its step finds out which of its instances have something to watch.
+                    family = catalog.family_of(str(name[0]))
+                    name = family.name if family else ""
                 elif instance.is_prototype:
                     handler = catalog.families[instance.key]
                 if name in self.touched or self.has(name):
@@ -100,18 +90,18 @@ class Selection:
         if not family.has_step:
             return [*members] or [family.name]
         # An earlier stage over the same items is needed whole, and can start before this one has its list.
-        stages = self.linker.links(family.prototype).stages
+        stages = self.resolver.links(family.prototype).stages
         return [family.name, *members, *(stage for stage in stages if stage.foreach == family.foreach)]
 
 
-def watched_by(instance: Instance, catalog: Catalog) -> list[str]:
+def watched_by(instance: Instance, catalog: Catalog) -> list[Text]:
     """The tasks whose failure it handles."""
     task, tasks = instance.task, catalog.scope.pipeline.tasks
     entries = [("when", text) for text in task.when] + [
         ("needs", text) for text in task.needs if text not in tasks
     ]
     return [
-        instance.reference(text, key, text).removesuffix(_FAILED)
+        instance.reference(text.removesuffix(_FAILED), key, text)
         for key, text in entries
         if text.endswith(_FAILED)
     ]

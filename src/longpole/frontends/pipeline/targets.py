@@ -6,9 +6,9 @@ from typing import Final
 
 from longpole.core.errors import UsageError, some_names, suggest
 from longpole.files import paths
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Pending, Target
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Target, name_of
 from longpole.frontends.pipeline.declarations import Pipeline
-from longpole.frontends.pipeline.links import Linker, name_of
+from longpole.frontends.pipeline.links import Resolver
 from longpole.frontends.pipeline.selection import watched_by
 
 _MOST_LISTED: Final = 40
@@ -34,20 +34,20 @@ def find_target(catalog: Catalog, text: str) -> Sequence[Target]:
     except BadName:
         root = catalog.scope.root
         for path in (text, os.path.abspath(text)) if text else ():
-            makers = catalog.producers.reading(paths.from_root(root, paths.escape(path))).makers
+            makers = catalog.producers.makers(paths.from_root(root, paths.escape(path)))[0]
             if known := [name for name in makers if name in catalog.instances]:
                 return known
             if families := [catalog.families[name] for name in makers if catalog.is_open(name)]:
-                return [family if family.assumed else Pending(family, text) for family in families]
+                return [family if family.assumed else family.name for family in families]
         raise
 
 
-def final_task(catalog: Catalog, linker: Linker) -> str:
+def final_task(catalog: Catalog, resolver: Resolver) -> str:
     """The one task or family that nothing needs. Failure handlers come along by themselves."""
     pipeline = catalog.scope.pipeline
     finals: dict[str, None] = dict.fromkeys(pipeline.tasks)
     for instance in catalog.everything():
-        links = linker.links(instance)
+        links = resolver.links(instance)
         watched = watched_by(instance, catalog) if links.when or links.needs else ()
         if watched:
             finals.pop(instance.key, None)

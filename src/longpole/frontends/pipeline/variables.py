@@ -3,15 +3,21 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import Final
+from typing import Final, NamedTuple
 
-Lookup = Callable[[str], str | None]
 
-# These stand for what only the run will tell. No real text holds a NUL.
-LATER_VALUE: Final = "\0value\0"
-LATER_ITEM: Final = "\0item\0"  # A pair of them encloses a glob for what the item could be.
+class Unknown(NamedTuple):
+    """What only the run will tell: an item of a family, which matches `glob`, or else a task's value."""
+
+    glob: str | None = None
+
+
+# Text with its variables filled in. If some are unknown it is left in pieces, with text at both ends.
+Pieces = tuple[str | Unknown, ...]
+Text = str | Pieces
 
 _LONGEST_TEXT: Final = 64 * 2**20
+_MOST_PIECES: Final = 4096
 _DEEPEST_CHAIN: Final = 100
 
 
@@ -19,14 +25,34 @@ class BadVariable(Exception):
     """The message completes a sentence about the text that holds the variable."""
 
 
-def expand(text: str, lookup: Callable[[str], str]) -> str:
+def expand(text: str, lookup: Callable[[str], Text], quote: Callable[[str], str] = str) -> Text:
+    """`quote` is applied to the values."""
     if "$" not in text:
         return text
-    pieces = list(_pieces(text))
-    pieces[1::2] = map(lookup, pieces[1::2])
-    if sum(map(len, pieces)) > _LONGEST_TEXT:
-        raise BadVariable("expands past the limit of 64 MiB")
-    return "".join(pieces)
+    pieces: list[str | Unknown] = []
+    last, *rest = _split(text)
+    for name, plain in zip(rest[::2], rest[1::2], strict=True):
+        value = lookup(name)
+        for piece in (value,) if isinstance(value, str) else value:
+            if isinstance(piece, Unknown):
+                pieces, last = [*pieces, last, piece], ""
+            else:
+                last += quote(piece)
+        last += plain
+        if len(last) > _LONGEST_TEXT or len(pieces) > _MOST_PIECES:
+            raise BadVariable("expands past the limit of 64 MiB")
+    return (*pieces, last) if pieces else last
+
+
+def joined(text: Text, unknown: str | None = None) -> str:
+    """With `unknown` in place of each unknown piece, or by default its glob."""
+    if isinstance(text, str):
+        return text
+    return "".join(piece if isinstance(piece, str) else unknown or piece.glob or "" for piece in text)
+
+
+def known(texts: Mapping[str, Text]) -> dict[str, str]:
+    return {name: joined(text) for name, text in texts.items()}
 
 
 def from_home(path: str) -> str:
@@ -35,15 +61,15 @@ def from_home(path: str) -> str:
 
 
 def mentioned(text: str) -> tuple[str, ...]:
-    return _pieces(text)[1::2] if "$" in text else ()
+    return _split(text)[1::2] if "$" in text else ()
 
 
-def expand_all(texts: Mapping[str, str], outer: Lookup) -> dict[str, str]:
+def expand_all(texts: Mapping[str, str], outer: Callable[[str], Text | None]) -> dict[str, Text]:
     """Entries of `env` may use each other in any order. One that uses itself gets the outer value."""
-    done: dict[str, str] = {}
+    done: dict[str, Text] = {}
     open_names: list[str] = []
 
-    def lookup(name: str) -> str:
+    def lookup(name: str) -> Text:
         if name not in texts or name in open_names:
             return outer(name) or ""
         if name not in done:
@@ -58,7 +84,7 @@ def expand_all(texts: Mapping[str, str], outer: Lookup) -> dict[str, str]:
 
 
 @lru_cache(maxsize=4096)
-def _pieces(text: str) -> tuple[str, ...]:
+def _split(text: str) -> tuple[str, ...]:
     """Plain text and names in turn."""
     pieces = [""]
     for position, piece in enumerate(re.split(r"(?a)\$(\$|[A-Za-z_]\w*|\{[A-Za-z_]\w*\})", text)):

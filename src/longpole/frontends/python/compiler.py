@@ -9,17 +9,18 @@ from longpole.core.collector import PausedCollector
 from longpole.core.errors import GraphError, suggest
 from longpole.core.ids import TaskId
 from longpole.core.traits import PLAIN, Kind
+from longpole.files import paths
 from longpole.frontends.python.arguments import ATOMS, lift, refuse_lazy_nodes
 from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
-from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Node
+from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node
 from longpole.frontends.python.tasks import Task
-from longpole.model.declared import Declarations
+from longpole.model.builder import GraphBuilder, refuse_taken
 from longpole.model.functions import code_of
 from longpole.model.program import TERMINAL, Growth, Program
-from longpole.model.spec import Call, Command, TaskSpec, Values
+from longpole.model.spec import Call, TaskSpec, Values
 
 if TYPE_CHECKING:
-    from longpole.model.implied import FileEdges
+    from longpole.model.implied import Producers
 
 _LONGEST_SCOPE: Final = 40
 
@@ -33,9 +34,9 @@ class NodeProgram(Program):
         self, wanted: Sequence[Node[Any]], root: str, *, only: Sequence[str] = (), keep_values: bool = True
     ) -> None:
         self.naming = naming = Naming()
-        self._jobs_of_tasks: dict[Task[..., Any], TaskSpec] = {}
+        self._specs_of_tasks: dict[Maker, TaskSpec] = {}
         self._scopes: dict[str, str] = {}
-        self._file_edges: FileEdges | None = None
+        self._producers: Producers | None = None
         self.root = root
         self._pinned: set[Node[Any]] = set()
         self._latest_nodes: Sequence[Node[Any]] = ()
@@ -51,8 +52,8 @@ class NodeProgram(Program):
             declared = self._declare(nodes)
             graph = declared.graph(needs_are_values=True)
             targets = [naming.names[node] for node in wanted]
-            jobs = list(map(declared.jobs.get, graph.names))
-        super().__init__(graph, jobs, root=root, resources={TERMINAL: 1}, targets=targets)
+            specs = list(map(declared.specs.get, graph.names))
+        super().__init__(graph, specs, root=root, resources={TERMINAL: 1}, targets=targets)
         self._kept = set(targets) if keep_values else set()
         self.kept = self._kept
         naming.captured.update(self._kept)
@@ -89,12 +90,12 @@ class NodeProgram(Program):
         declared.traits[name] = rule.traits._replace(
             kind=Kind.STEP, requires=needs, after=(), join=None, resources={}, undoes=None
         )
-        first_half = self.jobs[task]
+        first_half = self.specs[task]
         assert first_half
-        declared.jobs[name] = TaskSpec(
+        declared.specs[name] = TaskSpec(
             Call(naming.nodes[name]._task.fn), ResultBinder(result, returned, naming, first_half)
         )
-        return self.without_conflicts(Growth(declared.addition(self.graph, name), declared.jobs))
+        return declared.growth(self, name)
 
     def explain(self, error: Exception) -> Exception:
         self._forget(self._latest_nodes)
@@ -169,50 +170,38 @@ class NodeProgram(Program):
         by_name = self.naming.nodes
         chosen: list[Node[Any]] = []
         for target in targets:
-            members = [node for name, node in by_name.items() if target in (name, name.partition("@")[0])]
+            members = [node for name, node in by_name.items() if target in (name, TaskId.parse(name).family)]
             if not members:
                 raise GraphError(f"unknown target '{target}'{suggest(target, by_name)}")
             chosen += members
         return chosen
 
-    def _declare(self, nodes: Sequence[Node[Any]]) -> Declarations:
-        declared = Declarations()
-        needs, jobs, jobs_of_tasks = declared.needs, declared.jobs, self._jobs_of_tasks
+    def _declare(self, nodes: Sequence[Node[Any]]) -> GraphBuilder:
+        declared = GraphBuilder()
+        needs, specs, specs_of_tasks = declared.needs, declared.specs, self._specs_of_tasks
         names = self.naming.names
         name_of = names.__getitem__
         for node in nodes:
             name, task = names[node], node._task
             needs[name] = [*map(name_of, node._inputs)]
-            jobs[name] = jobs_of_tasks.get(task) or self._spec(node)
+            specs[name] = specs_of_tasks.get(task) or self._spec(task, name)
             if not task.settings.is_plain:
                 self._declare_options(node, name, declared)
-        if any(job.is_command for job in set(jobs.values())):
+        if any(spec.is_command for spec in set(specs.values())):
             self.naming.captured.update(names[need] for node in nodes for need in node._inputs)
-        if any(job.files for job in set(jobs.values())):
+        if any(spec.files for spec in set(specs.values())):
             self._declare_implied(declared)
         return declared
 
-    def _spec(self, node: Node[Any]) -> TaskSpec:
-        task = node._task
-        settings, cleanup = task.settings, task.settings.cleanup
-        action: Command | Call = Call(task.fn, executor=settings.executor)
-        if settings.executor == "command":
-            action = Command(node._args[0], shell=node._args[2], interactive=settings.interactive)
-        self._jobs_of_tasks[task] = job = TaskSpec(
-            action,
-            NodeBinder(task, self.naming),
-            files=settings.files and settings.files.tidied(self.root),
-            traits=settings.traits,
-            retry=settings.retry,
-            timeout=settings.timeout,
-            cache=settings.cache,
-            cleanup=cleanup if cleanup is None or isinstance(cleanup, str) else _cleanup_call(cleanup),
-        )
+    def _spec(self, task: Maker, name: str) -> TaskSpec:
+        self._specs_of_tasks[task] = spec = _spec_of(task, NodeBinder(task, self.naming), self.root)
+        if spec.files and (fault := spec.files.fault(self.root)):
+            raise GraphError(f"task '{name}' {fault[1]}", name)
         if code := code_of(task.fn):
             self._pin_nodes_in_scope(task, code.co_names)
-        return job
+        return spec
 
-    def _declare_options(self, node: Node[Any], name: str, declared: Declarations) -> None:
+    def _declare_options(self, node: Node[Any], name: str, declared: GraphBuilder) -> None:
         settings, names = node._task.settings, self.naming.names
 
         traits = settings.traits
@@ -229,22 +218,39 @@ class NodeProgram(Program):
             declared.costs[name] = settings.cost
         if traits.branches:
             self.naming.captured.add(name)
-        if settings.cleanup is not None:
-            declared.add_cleanup(TaskId.parse(name), declared.jobs[name])
-            if declared.jobs[name].is_command:  # Its clean-up has the same variables.
+        if "cleanup" in settings.others:
+            refuse_taken(TaskId.parse(name).cleanup().name, self.naming.nodes)
+            declared.add_cleanup(TaskId.parse(name), declared.specs[name])
+            if declared.specs[name].is_command:  # Its clean-up has the same variables.
                 self._pinned.update(node._inputs)
 
     def _port(self, edge: Node[Any] | Branch) -> str:
         names = self.naming.names
         return f"{names[edge.node]}.{edge.name}" if isinstance(edge, Branch) else names[edge]
 
-    def _declare_implied(self, declared: Declarations) -> None:
-        from longpole.model.implied import FileEdges
+    def _declare_implied(self, declared: GraphBuilder) -> None:
+        from longpole.model.implied import Producers
 
-        self._file_edges = self._file_edges or FileEdges(self.root)
-        self._file_edges.imply(declared)
+        producers = self._producers = self._producers or Producers(self.root)
+        files = {name: spec.files for name, spec in declared.specs.items() if spec.files}
+        for name, own in files.items():
+            producers.add(name, TaskId.parse(name).family, own)
+        for name, own in files.items():
+            requires, needs, reads, unmade = producers.implied(
+                name, TaskId.parse(name).family, own.inputs or ()
+            )
+            for pattern, _ in unmade:
+                if paths.is_plain(pattern) and producers.is_missing(pattern):
+                    raise GraphError(producers.complaint(name, pattern), name)
+            if reads:
+                declared.reads[name] = reads
+            if requires or needs:
+                traits = declared.traits.get(name, PLAIN)
+                values = declared.needs[name] if traits.requires is None else traits.requires
+                declared.traits[name] = traits._replace(requires=[*values, *requires])
+                declared.needs[name] = [*declared.needs[name], *needs]
 
-    def _pin_nodes_in_scope(self, task: Task[..., Any], global_names: Collection[str]) -> None:
+    def _pin_nodes_in_scope(self, task: Maker, global_names: Collection[str]) -> None:
         """A task can use a node from its closure or module in what it returns, at any time. Its value stays."""
         scope: Mapping[str, Any] = getattr(task.fn, "__globals__", {})
         candidates = [scope.get(name) for name in global_names]
@@ -268,10 +274,17 @@ class NodeProgram(Program):
                 )
 
 
-def _cleanup_call(cleanup: Any) -> TaskSpec:
-    task = cleanup if isinstance(cleanup, Task) else Task(cleanup, {})
-    task()  # Refuses a function that takes arguments.
-    said = task.settings
+def _spec_of(task: Maker, binder: NodeBinder | None, root: str) -> TaskSpec:
+    settings, others = task.settings, dict(task.settings.others)
+    if callable(cleanup := others.get("cleanup")):
+        undo = cleanup if isinstance(cleanup, Task) else Task(cleanup, {})
+        others["cleanup"] = _spec_of(undo()._task, None, root)  # The call refuses a function with arguments.
     return TaskSpec(
-        Call(task.fn, executor=said.executor), traits=said.traits, retry=said.retry, timeout=said.timeout
+        settings.command or Call(task.fn, executor=settings.executor),
+        binder,
+        files=settings.files and settings.files.tidied(root),
+        traits=settings.traits,
+        retry=settings.retry,
+        timeout=settings.timeout,
+        **others,
     )

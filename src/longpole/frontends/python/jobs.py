@@ -7,8 +7,8 @@ from typing import Any, Final
 
 from longpole.core.errors import TaskError
 from longpole.frontends.python.arguments import Shape, fill
-from longpole.frontends.python.nodes import Node
-from longpole.frontends.python.tasks import MERGE_TRAITS, Task
+from longpole.frontends.python.nodes import Maker, Node
+from longpole.frontends.python.tasks import MERGE_TRAITS
 from longpole.model.spec import Binder, Command, Invocation, Placeholder, TaskSpec, Template, Values
 
 _NO_KEYWORDS: Final[dict[str, Any]] = {}
@@ -27,12 +27,12 @@ class Naming:
 class NodeBinder(Binder):
     """Serves every node of one `Task`. An argument with no value, which only `always` lets by, is None."""
 
-    def __init__(self, task: Task[..., Any], naming: Naming) -> None:
+    def __init__(self, task: Maker, naming: Naming) -> None:
         settings = task.settings
         self._function = task.fn
         self._naming = naming
         self._is_merge = settings.traits is MERGE_TRAITS
-        self._interactive = settings.interactive
+        self._command = settings.command
 
     def call(self, name: str, values: Values) -> Invocation:
         node = self._naming.nodes[name]
@@ -62,9 +62,9 @@ class NodeBinder(Binder):
         return self._function, args, kwargs, list(map(self._naming.names.__getitem__, node._inputs))
 
     def command(self, name: str, values: Values) -> Command:
-        make, args, _ = self.call(name, values)
-        command: Command = make(*args)
-        return command._replace(captured=name in self._naming.captured, interactive=self._interactive)
+        assert self._command
+        as_text, args, _ = self.call(name, values)
+        return self._command._replace(env=as_text(*args), captured=name in self._naming.captured)
 
 
 class ResultBinder(Binder):

@@ -1,14 +1,13 @@
 """A node is a call that has not happened yet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, NoReturn, TypeVar
 
 from longpole.core.errors import GraphError, some_names, suggest
-from longpole.core.traits import FAILED_BRANCH
-
-if TYPE_CHECKING:
-    from longpole.frontends.python.tasks import Task
+from longpole.core.retry import RetryPolicy
+from longpole.core.traits import FAILED_BRANCH, Traits
+from longpole.model.spec import Command, Files
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -24,6 +23,33 @@ class Branch(NamedTuple):
     name: str
 
 
+class Settled(NamedTuple):
+    """The options of a task, converted and put together."""
+
+    executor: str  # For a call.
+    command: Command | None  # Without its variables, which may be nodes.
+    name: str | None
+    description: str
+    traits: Traits  # All but the edges, which have no names yet.
+    needs: Sequence["Node[Any] | Branch"]
+    after: Sequence["Node[Any]"]
+    when: Sequence[Branch]
+    cost: float | None
+    retry: RetryPolicy
+    timeout: float | None
+    files: Files | None
+    others: Mapping[str, Any]  # Those that a `TaskSpec` takes as they are.
+    is_plain: bool  # Its arguments say all that the graph needs to know.
+
+
+class Maker:
+    """What a node knows of the task that made it."""
+
+    fn: Callable[..., Any]
+    family: str
+    settings: Settled
+
+
 class Node(Generic[T_co]):
     """Pass it to other tasks, whose need it becomes, or to `run`; then `result[node]` is its value."""
 
@@ -31,7 +57,7 @@ class Node(Generic[T_co]):
 
     def __init__(
         self,
-        task: "Task[..., Any]",
+        task: Maker,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         inputs: list["Node[Any]"],

@@ -4,14 +4,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
 from types import MappingProxyType
-from typing import Any, Final, Literal, NamedTuple, TypedDict
+from typing import Any, Final, Literal, TypedDict
 
 from longpole.core.errors import GraphError, suggest
 from longpole.core.retry import NO_RETRY, RetryOn, RetryPolicy
 from longpole.core.traits import PLAIN, Traits
 from longpole.core.units import parse_duration, parse_size
-from longpole.frontends.python.nodes import Branch, Node
-from longpole.model.program import TERMINAL, Files
+from longpole.frontends.python.nodes import Branch, Node, Settled
+from longpole.model.program import TERMINAL
+from longpole.model.spec import Command, Files
 
 Duration = float | str
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -47,26 +48,6 @@ class ShellOptions(Options, total=False):
     shell: str
     interactive: bool
     isolated: bool
-
-
-class Settings(NamedTuple):
-    """Options, converted."""
-
-    executor: str
-    name: str | None = None
-    description: str = ""
-    traits: Traits = PLAIN  # All but the edges, which have no names yet.
-    needs: Sequence[Node[Any] | Branch] = ()
-    after: Sequence[Node[Any]] = ()
-    when: Sequence[Branch] = ()
-    cleanup: str | Callable[[], object] | None = None
-    cost: float | None = None
-    retry: RetryPolicy = NO_RETRY
-    timeout: float | None = None
-    files: Files | None = None
-    cache: bool | None = None
-    interactive: bool = False
-    is_plain: bool = True  # Its arguments say all that the graph needs to know.
 
 
 def seconds(value: Any) -> float:
@@ -168,6 +149,7 @@ _CONVERTERS: Final[Mapping[str, Callable[[Any], Any]]] = {
 }
 _FOR_COMMANDS_ONLY: Final = ShellOptions.__optional_keys__ - Options.__optional_keys__
 _TRAITS: Final = frozenset({"branches", "join", "always", "allow_failure"})
+_AS_THEY_ARE: Final = frozenset({"cache", "cleanup"})
 _NOT_PLAIN: Final = _TRAITS | {"needs", "after", "when", "cleanup", "cost"}
 _ASYNC_RESOURCES: Final = MappingProxyType({"cpu": 0, "io": 1})
 
@@ -189,7 +171,9 @@ def convert(task: str, options: Mapping[str, Any], *, for_command: bool = False)
     return converted
 
 
-def settle(task: str, converted: Mapping[str, Any], natural_executor: str) -> Settings:
+def settle(
+    task: str, converted: Mapping[str, Any], natural_executor: str, script: str | None = None
+) -> Settled:
     """Puts converted options together."""
     options = {key: value for key, value in converted.items() if value is not None}
     get = options.get
@@ -203,26 +187,22 @@ def settle(task: str, converted: Mapping[str, Any], natural_executor: str) -> Se
     files = None
     if not {"inputs", "outputs", "writes", "isolated"}.isdisjoint(options):
         files = Files(get("inputs"), get("outputs", ()), get("writes", ()), get("isolated", False))
-        if files.isolated and files.writes and not files.outputs:
-            raise GraphError(
-                f"task '{task}' is isolated and has no outputs, so what it writes would be lost", task
-            )
-        if any(os.path.normpath(output) in (".", "**") for output in files.outputs):
-            raise GraphError(f"task '{task}': an output cannot be the whole project folder", task)
-    return Settings(
+    command = None
+    if script is not None:
+        command = Command(script, get("cwd", ""), shell=get("shell"), interactive=get("interactive", False))
+    return Settled(
         executor,
+        command,
         get("name"),
         get("description", ""),
         Traits(resources=resources, **said) if resources or said else PLAIN,
         get("needs", ()),
         get("after", ()),
         get("when", ()),
-        get("cleanup"),
         get("cost"),
         RetryPolicy(get("retries", 0), get("retry_delay", NO_RETRY.delay), get("retry_on")),
         get("timeout"),
         files,
-        get("cache"),
-        get("interactive", False),
+        {key: options[key] for key in _AS_THEY_ARE.intersection(options)},
         not (resources or files) and _NOT_PLAIN.isdisjoint(options),
     )

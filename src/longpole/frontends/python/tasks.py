@@ -7,10 +7,9 @@ from typing import Any, Final, Generic, ParamSpec, Protocol, Self, TypeVar, Unpa
 
 from longpole.core.traits import FAILED_BRANCH, Kind, Traits
 from longpole.frontends.python.arguments import ATOMS, lift
-from longpole.frontends.python.nodes import Branch, Node
-from longpole.frontends.python.options import Options, Settings, ShellOptions, convert, settle
+from longpole.frontends.python.nodes import Branch, Maker, Node
+from longpole.frontends.python.options import Options, ShellOptions, convert, settle
 from longpole.model.functions import is_async
-from longpole.model.program import Command
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -18,20 +17,18 @@ K = TypeVar("K")
 R_co = TypeVar("R_co", covariant=True)
 
 
-class Task(Generic[P, R_co]):
+class Task(Maker, Generic[P, R_co]):
     """A function whose calls make nodes. `fn` is the plain function."""
 
-    def __init__(
-        self, fn: Callable[P, R_co], options: Mapping[str, Any], executor: str | None = None
-    ) -> None:
+    def __init__(self, fn: Callable[P, R_co], options: Mapping[str, Any], script: str | None = None) -> None:
         if not callable(fn):
             raise TypeError(f"longpole.task takes a function, and options by keyword, not {fn!r}")
         update_wrapper(self, fn, updated=())
-        self.fn = fn
+        self.fn: Callable[P, R_co] = fn
         self.family = str(getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)).strip("<>")
-        self._natural_executor = executor or ("async" if is_async(fn) else "thread")
-        self._options = convert(self.family, options, for_command=executor == "command")
-        self.settings: Settings = settle(self.family, self._options, self._natural_executor)
+        self._natural_executor = "async" if is_async(fn) else "thread"
+        self._options = convert(self.family, options, for_command=script is not None)
+        self.settings = settle(self.family, self._options, self._natural_executor, script)
         self._valid_calls: set[object] = set()
 
     def options(self, **options: Unpack[Options]) -> Self:
@@ -133,9 +130,8 @@ def task(fn: Callable[..., Any] | None = None, /, **options: Unpack[Options]) ->
     return (lambda fn: Task(fn, options)) if fn is None else Task(fn, options)
 
 
-def _shell(script: str, cwd: str, shell: str | None, env: Mapping[str, object]) -> Command:
-    text = {name: None if value is None else str(value) for name, value in env.items()}
-    return Command(script, cwd, text, shell=shell)
+def _shell(env: Mapping[str, object]) -> dict[str, str | None]:
+    return {name: None if value is None else str(value) for name, value in env.items()}
 
 
 _shell.__name__ = "shell"
@@ -145,9 +141,8 @@ def shell(command: str, /, **options: Unpack[ShellOptions]) -> Node[str]:
     """A command as a node, whose value is its standard output. Values in `env` may be nodes."""
     if not isinstance(command, str):
         raise TypeError(f"a command is text, not {command!r}; pass values to it through env={{…}}")
-    maker: Task[..., Any] = Task(_shell, options, "command")
-    said = maker._options
-    return maker(command, said.get("cwd") or "", said.get("shell"), dict(said.get("env") or {}))
+    maker: Task[..., Any] = Task(_shell, options, command)
+    return maker(dict(maker._options.get("env") or {}))
 
 
 def _merge(*values: Any) -> list[Any]:

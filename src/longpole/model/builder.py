@@ -1,58 +1,51 @@
 """Tasks by name, on their way to a graph or an addition."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Container, Iterable, Mapping, Sequence
 
-from longpole.core.errors import CycleError
+from longpole.core.errors import CycleError, GraphError
 from longpole.core.graph import Graph
 from longpole.core.ids import Role, TaskId
 from longpole.core.topology import reachable
 from longpole.core.traits import GATE, PLAIN, Traits
+from longpole.model.program import Growth, Program
 from longpole.model.spec import TaskSpec
 
-if TYPE_CHECKING:
-    from longpole.core.growth import Addition
+
+class Makers:
+    """Tasks that may write what a glob or folder names. Those that read the same object share a gate."""
+
+    def __init__(self, names: Iterable[str], surely: bool) -> None:
+        self.names = dict.fromkeys(names)
+        self.surely = surely  # Otherwise only if a folder of theirs happens to hold a match.
+        self._parts: dict[frozenset[str], Makers] = {frozenset(): self}
+
+    def without(self, names: Iterable[str]) -> "Makers":
+        if (left_out := frozenset(names)) not in self._parts:
+            self._parts[left_out] = Makers((name for name in self.names if name not in left_out), self.surely)
+        return self._parts[left_out]
 
 
-class Writers(NamedTuple):
-    """Tasks that may write what a glob or folder names."""
-
-    names: tuple[str, ...]
-    surely: bool  # Otherwise only if a folder of theirs happens to hold a match.
+_Reads = Mapping[str, list[Makers]]
 
 
-_Reads = Mapping[str, list[Writers]]
-
-
-class _Without:
-    """Leaves names out of a group. Equal questions get one answer, so that their readers still share a gate."""
-
-    def __init__(self) -> None:
-        self._answers: dict[tuple[int, frozenset[str]], Writers] = {}
-
-    def __call__(self, group: Writers, names: Iterable[str]) -> Writers:
-        if not (left_out := frozenset(names)):
-            return group
-        if (key := (id(group), left_out)) not in self._answers:
-            self._answers[key] = group._replace(names=tuple(n for n in group.names if n not in left_out))
-        return self._answers[key]
-
-
-class Declarations:
+class GraphBuilder:
     def __init__(self) -> None:
         self.needs: dict[str, Sequence[str]] = {}
         self.costs: dict[str, float] = {}
         self.traits: dict[str, Traits] = {}
-        self.jobs: dict[str, TaskSpec] = {}
+        self.specs: dict[str, TaskSpec] = {}
         self.ids: dict[str, TaskId] = {}
-        self.reads: dict[str, list[Writers]] = {}
+        self.reads: dict[str, list[Makers]] = {}
 
-    def add_cleanup(self, owner: TaskId, spec: TaskSpec) -> str:
-        """Declares the clean-up of a task that has one, and returns its name."""
+    def add_cleanup(self, owner: TaskId, spec: TaskSpec, after: Sequence[str] = ()) -> None:
+        """It waits for the descendants of its task, and for those of each task in `after`."""
         own, undo = owner.cleanup(), spec.cleanup_spec(owner.name)
-        self.needs[own.name], self.traits[own.name] = (), undo.traits._replace(undoes=owner.name)
-        self.ids[own.name], self.jobs[own.name] = own, undo
-        return own.name
+        self.needs[own.name], self.traits[own.name] = (), undo.traits._replace(undoes=owner.name, after=after)
+        self.ids[own.name], self.specs[own.name] = own, undo
+
+    def add_gate(self, gate: TaskId, needs: Sequence[str], after: Sequence[str]) -> None:
+        self.ids[gate.name], self.needs[gate.name] = gate, needs
+        self.traits[gate.name] = GATE._replace(after=after)
 
     def graph(self, *, needs_are_values: bool = False) -> Graph:
         def build(reads: _Reads) -> Graph:
@@ -66,29 +59,28 @@ class Declarations:
                 raise
         return build(self._yielding())
 
-    def addition(self, graph: Graph, adder: str) -> "Addition":
-        """Tasks that the graph has already are revised."""
+    def growth(self, program: Program, adder: str, rows: Sequence[Mapping[str, str]] | None = None) -> Growth:
+        """Tasks that the program has already are declared again. Raises `GraphError` for a conflict."""
         from longpole.core.growth import Addition
 
-        self._spare_descendants(graph, adder)
+        self._spare_descendants(program.graph, adder)
         needs, traits = self._ordered(
             self._yielding() if self.reads and self._is_cyclic(self.reads) else self.reads
         )
-        return Addition(
-            needs, self.costs, traits, {name for name in self.needs if name in graph.index}, ids=self.ids
-        )
+        revised = {name for name in self.needs if name in program.graph.index}
+        growth = Growth(Addition(needs, self.costs, traits, revised, ids=self.ids), self.specs, rows)
+        if program.parallel and any(spec.files for spec in self.specs.values()):
+            from longpole.model.conflicts import check_growth
+
+            check_growth(program, growth)
+        return growth
 
     def _yielding(self) -> _Reads:
         """A glob yields to the edges that were written down, so only globs that surely match can make a cycle."""
         follows = _followers(self._skeleton({}), self.reads)
-        suspects = {
-            key: [name for name in group.names if follows.get(name)] for key, group in self._groups().items()
-        }
-        without = _Without()
+        suspects = {group: [name for name in group.names if follows.get(name)] for group in self._groups()}
         reads = {
-            reader: [
-                without(group, [n for n in suspects[id(group)] if follows[n] >> bit & 1]) for group in groups
-            ]
+            reader: [group.without(n for n in suspects[group] if follows[n] >> bit & 1) for group in groups]
             for bit, (reader, groups) in enumerate(self.reads.items())
         }
         if not self._is_cyclic(reads):
@@ -99,7 +91,7 @@ class Declarations:
         for reader, groups in reads.items():
             doubtful = (group for group in groups if not group.surely)
             sure[reader] += [
-                without(g, [n for n in g.names if rank.get(n, -1) > rank[reader]]) for g in doubtful
+                g.without(n for n in g.names if rank.get(n, -1) > rank[reader]) for g in doubtful
             ]
         return sure
 
@@ -121,38 +113,42 @@ class Declarations:
             edges[name] = [head for head in heads if head in needs and head != name]
         return Graph(edges, traits={name: GATE for name, said in traits.items() if said.hidden})
 
-    def _groups(self) -> dict[int, Writers]:
-        return {id(group): group for groups in self.reads.values() for group in groups}
+    def _groups(self) -> set[Makers]:
+        return {group for groups in self.reads.values() for group in groups}
 
     def _spare_descendants(self, graph: Graph, adder: str) -> None:
         """The glob of an added task does not wait for what waits for the task that adds it."""
         groups = self._groups()
-        if not any(name in graph.index for group in groups.values() for name in group.names):
+        if not any(name in graph.index for group in groups for name in group.names):
             return
         later = {graph.names[task] for task in reachable([graph.index[adder]], graph.dependents.__getitem__)}
         later -= self.needs.keys()
-        without = _Without()
-        spared = {key: without(group, later.intersection(group.names)) for key, group in groups.items()}
-        self.reads = {reader: [spared[id(group)] for group in own] for reader, own in self.reads.items()}
+        spared = {group: group.without(later.intersection(group.names)) for group in groups}
+        self.reads = {reader: [spared[group] for group in own] for reader, own in self.reads.items()}
 
     def _ordered(self, reads: _Reads) -> tuple[Mapping[str, Sequence[str]], Mapping[str, Traits]]:
         """Needs and traits with each reader after its writers. Readers of the same writers share a gate."""
         if not reads:
             return self.needs, self.traits
         needs, traits = dict(self.needs), dict(self.traits)
-        gates: dict[int, str] = {}
+        gates: dict[Makers, str] = {}
         for reader, groups in reads.items():
             earlier: list[str] = []
             for group in groups:
-                if len(group.names) > 1 and id(group) not in gates:
-                    gates[id(group)] = gate = f"(writers {len(gates)} for {reader})"
+                if len(group.names) > 1 and group not in gates:
+                    gates[group] = gate = f"(writers {len(gates)} for {reader})"
                     self.ids[gate] = TaskId(gate, gate, role=Role.GATE)
-                    needs[gate], traits[gate] = (), GATE._replace(after=group.names)
-                earlier += [gates[id(group)]] if len(group.names) > 1 else group.names
+                    needs[gate], traits[gate] = (), GATE._replace(after=list(group.names))
+                earlier += [gates[group]] if len(group.names) > 1 else group.names
             if earlier:
                 own = traits.get(reader, PLAIN)
                 traits[reader] = own._replace(after=[*own.after, *earlier])
         return needs, traits
+
+
+def refuse_taken(name: str, taken: Container[str]) -> None:
+    if name in taken:
+        raise GraphError(f"the name '{name}' is taken by a task that Longpole adds; choose another", name)
 
 
 def _followers(graph: Graph, tasks: Iterable[str]) -> dict[str, int]:
