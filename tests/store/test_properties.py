@@ -99,7 +99,7 @@ class Model:
         return runner.returncode != 0
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LONGPOLE_TEST_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LONGPOLE_TEST_SEEDS", "6"))))
 def test_an_incremental_or_resumed_run_equals_a_clean_one(project, seed):
     chance = random.Random(seed)
     model = Model(project, chance)

@@ -110,16 +110,16 @@ def test_rows_that_are_garbled_or_mixed_up_are_passed_over(built):
     with closing(sqlite3.connect(built / ".longpole/state.db")) as database, database:
         database.execute("UPDATE notes SET data = (SELECT data FROM notes WHERE topic = 'parsed')")
         database.execute("UPDATE runs SET status = 'fai?ed'")
-        database.execute("UPDATE entries SET used = 'x', size = NULL")
-        database.execute("UPDATE uses SET keys = 7")
+        database.execute("UPDATE results SET used = 'x', size = NULL")
+        database.execute("UPDATE uses SET ids = 7")
     assert "no run to report" in built.cli("report").stderr
     assert [built.cli(*words).returncode for words in (["history"], ["cache", "prune"], ["run"])] == [0, 0, 0]
 
 
 def test_a_damaged_entry_is_a_miss(built):
     with closing(sqlite3.connect(built / ".longpole/state.db")) as database, database:
-        database.execute("UPDATE entries SET data = substr(data, 1, 30)")
-        database.execute("UPDATE latest SET glance = 'x', details = NULL")
+        database.execute("UPDATE results SET data = substr(data, 1, 30)")
+        database.execute("UPDATE digest_sets SET data = NULL")
     assert built.run().started == ["t"]
 
 

@@ -146,3 +146,11 @@ def test_a_python_pipeline_and_its_helpers_are_read_afresh(project):
 def test_a_mistake_at_the_start_is_bad_usage(project, words):
     project.tasks({"a": {"run": "true"}})
     assert project.cli("run", "--watch", *words).returncode == 2
+
+
+def test_a_glob_with_a_variable_sees_new_files(project):
+    project.write("data/a.csv", "")
+    project.tasks({"each": {"foreach": {"f": {"glob": "$dir/*.csv"}}, "run": "true"}}, params={"dir": "data"})
+    watch = Watch(project)
+    assert watch.rest() == [["each@data/a.csv"]]
+    assert "each@data/b.csv" in watch.after("data/b.csv", "")[0]

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final
 
-from longpole.cache.findings import NoKey
-from longpole.cache.protocol import TooSlow
 from longpole.cache.python.call_key import CallKeys, Unkeyable
+from longpole.files import effort
 from longpole.files.packing import digest_of
-from longpole.model.program import Files, Job, Placeholder, Program
+from longpole.model.program import Program
+from longpole.model.reasons import NoKey
+from longpole.model.spec import Files, Placeholder, TaskSpec
 
 SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str})
 _QUICK_TYPES: Final = SMALL_TYPES | {Placeholder}
@@ -24,7 +25,7 @@ class Calls:
 
     def prepare(self, tasks: Iterable[int]) -> None:
         """Keys calls before any task can change the variables and arguments that they share."""
-        jobs, names, identities = self._program.jobs, self._program.graph.names, self.identities
+        specs, names, identities = self._program.specs, self._program.graph.names, self.identities
         shared: dict[
             int, tuple[Any, tuple[str, str]]
         ] = {}  # Each holds its object, so no other can take its id.
@@ -48,12 +49,12 @@ class Calls:
             return shared[id(value)][1]
 
         for task in tasks:
-            if (job := jobs[task]) is None:
+            if (spec := specs[task]) is None:
                 continue
-            function, args, kwargs, needs = job.template(names[task])
+            function, args, kwargs, needs = spec.template(names[task])
             if len(needs) > 1:
                 self.arguments[task] = list(map(index_of, needs))
-            if job.executor == "command":
+            if spec.is_command:
                 continue
             if id(function) not in functions:
                 digest = self._keys.reach(function).digest
@@ -64,7 +65,7 @@ class Calls:
                         functions[id(function)][1],
                         list(map(plain, args)),
                         [(name, plain(value)) for name, value in kwargs.items()] if kwargs else None,
-                        job.files and _declared(job.files),
+                        spec.files and _declared(spec.files),
                     )
                 )
             except NoKey as error:
@@ -81,17 +82,17 @@ class Calls:
         at_start = {digest for _, digest in self._functions.values()}
         return {now: then.pop() for now, then in known_as.items() if len(then) == 1 and now not in at_start}
 
-    def parts(self, name: str, job: Job, quick: bool) -> tuple[Mapping[str, str], Sequence[str]]:
+    def parts(self, name: str, spec: TaskSpec) -> tuple[Mapping[str, str], Sequence[str]]:
         """The parts of a cached call's key, and the needs whose values it takes. Raises `NoKey`."""
-        function, args, kwargs, needs = job.template(name)
-        if quick and not _QUICK_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
-            raise TooSlow
+        function, args, kwargs, needs = spec.template(name)
+        if not _QUICK_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
+            effort.slow()
         try:
             parts = self._keys.parts(function, args, kwargs)
         except Unkeyable as error:
             raise NoKey(str(error)) from None
-        if job.files:
-            parts["the list of its files"] = digest_of(_declared(job.files)).hex()
+        if spec.files:
+            parts["the list of its files"] = digest_of(_declared(spec.files)).hex()
         return parts, needs
 
     def value_digest(self, value: object, label: str) -> str:

@@ -1,24 +1,23 @@
-"""When looking ahead, each family has the instances that it had last time. This says whether that will hold."""
+"""In a prediction, each family has the instances that it had last time. This says whether that will hold."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
-from longpole.cache.ahead import Ahead
-from longpole.cache.ledger import Ledger
+from longpole.cache.overlay import PredictedNeeds
 from longpole.model.program import Program, items_in
+from longpole.model.reasons import Reason, Why
 
 
 class Guess(NamedTuple):
-    doubt: str | None = None  # Why the instance may not exist.
+    doubt: Reason | None = None  # Why the instance may not exist.
     is_gone: bool = False
     has_unknown_siblings: bool = False
 
 
 class Guesses:
-    def __init__(self, program: Program, ledger: Ledger, ahead: Ahead, values: Mapping[str, Any]) -> None:
+    def __init__(self, program: Program, needs: PredictedNeeds, values: Mapping[str, Any]) -> None:
         self._program = program
-        self._ledger = ledger
-        self._ahead = ahead
+        self._needs = needs
         self._values = values
         self._lists: dict[str, Collection[str] | None] = {}
         self._assumed: dict[tuple[str, str], set[str]] = {}
@@ -31,20 +30,20 @@ class Guesses:
         """For a task whose predecessors have been walked."""
         own, guess = self._program.graph.id(task), Guess()
         for variable, item, source in self._program.late_items(own.name):
-            if source is None and (changes := self._ahead.changes(task)):
-                is_restored = all(change.writer is None for change in changes) and self._ledger.restored
-                doubt = None if is_restored else "it depends on what its glob matches by then"
+            if source is None and (changes := self._needs.changes(task)):
+                is_restored = all(change.writer is None for change in changes) and self._needs.restored
+                doubt = None if is_restored else Reason(Why.AWAITS, "what its glob matches by then")
                 guess = guess._replace(doubt=doubt, has_unknown_siblings=True)
             elif source is not None:
                 if (items := self._items(source)) is None:
                     guess = guess._replace(
-                        doubt=f"it depends on what '{source}' lists", has_unknown_siblings=True
+                        doubt=Reason(Why.AWAITS, f"what '{source}' lists"), has_unknown_siblings=True
                     )
                     continue
                 if (axis := (own.family, variable)) not in self._is_short:
                     self._is_short[axis] = not self._assumed[axis].issuperset(items)
                 if item not in items:
-                    return Guess(f"'{source}' does not list it", True, True)
+                    return Guess(Reason(Why.NOT_LISTED, source), True, True)
                 if self._is_short[axis]:
                     guess = guess._replace(has_unknown_siblings=True)
         return guess
@@ -56,11 +55,11 @@ class Guesses:
     def _items(self, source: str) -> Collection[str] | None:
         """None if they are not known yet."""
         if source not in self._lists:
-            graph, ledger = self._program.graph, self._ledger
+            graph = self._program.graph
             task = graph.index[source]
             givers = [need for need, _ in graph.rules[task].needs] if task in graph.hidden else [task]
             self._lists[source] = None
-            if ledger.pending.isdisjoint([task, *givers]):
+            if self._needs.pending.isdisjoint([task, *givers]):
                 text = "\n".join(self._values.get(graph.names[giver]) or "" for giver in givers)
                 self._lists[source] = set(items_in(text))
         return self._lists[source]

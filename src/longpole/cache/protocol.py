@@ -33,10 +33,6 @@ class Ending(NamedTuple):
     allowed: bool = False  # Its dependents run although it failed.
 
 
-class TooSlow(Exception):
-    """A quick check would have to hash or restore too much, or to wait."""
-
-
 class Busy(Exception):
     """Another run is doing this task. The message says so to the user."""
 
@@ -65,10 +61,10 @@ class Rebuilder(AttemptHooks, Protocol):
     def may_reuse(self, task: int) -> bool:
         """Driving, or before `open`: whether this task, just decided, is worth a `check`."""
 
-    def check(self, task: int, *, quick: bool) -> Reused | None:
+    def check(self, task: int) -> Reused | None:
         """Whether the task can be reused, restoring its outputs if so. It takes no slot.
 
-        With `quick` it is driving, and raises `TooSlow` to be called again on a thread.
+        It is first called while driving, under `effort.Quickly`, and after `TooSlow` again on a thread.
         `Busy` makes the task wait and be checked again. `TaskError` fails it.
         """
 

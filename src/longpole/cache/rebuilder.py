@@ -1,269 +1,190 @@
-"""The rebuilder of a run that has a store."""
+"""Acts on the decision during a run: reuses a result, or makes ready for an attempt and saves what it gives."""
 
-import os
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Final
 
-from longpole.cache.findings import FAIL, RESTORE, REUSE, RUN, SET_UP, Finding
-from longpole.cache.judge import Judge
-from longpole.cache.output_locks import RUNS_VARIABLE, Claims, enclosing_runs
-from longpole.cache.protocol import Ending, Reused, TooSlow
-from longpole.cache.saver import Draft, Saver
-from longpole.cache.values import NOTHING, Unstorable, files_of, load_value
+from longpole.cache.decide import HITS, Action, Decision
+from longpole.cache.disk import Disk
+from longpole.cache.lookup import Lookup
+from longpole.cache.manifests import Manifests, why_never_cached
+from longpole.cache.needs import Needs
+from longpole.cache.outputs.locks import RUNS_VARIABLE, enclosing_runs
+from longpole.cache.protocol import Ending, Reused
+from longpole.cache.saver import Saver
+from longpole.cache.values import Unstorable, load_value, value_files
 from longpole.core.collector import PausedCollector
 from longpole.core.decision import Outcomes
-from longpole.core.errors import TaskError, some_names
+from longpole.core.errors import TaskError
 from longpole.executors.protocol import Attempt, Execution, Host
-from longpole.files.digests import hash_file
-from longpole.model.program import Job, Program
+from longpole.model.manifest import Manifest
+from longpole.model.program import Program
+from longpole.model.reasons import Reason, Why
+from longpole.model.spec import Files
 from longpole.store.facts import ALIASES, VOID
 from longpole.store.journal import OpenRun, Run
+from longpole.store.results import Result
 from longpole.store.state import Store
 
-if TYPE_CHECKING:
-    from longpole.cache.workspace import Workspace
+_NOTICES: Final = {Why.DAMAGED: "runs again: {}", Why.UNKEYABLE: "runs, because {}"}
 
 
 class StoreRebuilder:
     """A task's outputs stay locked from `begin` until its result is committed, so that a run that waited for
-    them finds the entry."""
+    them finds the result."""
 
     def __init__(self, program: Program, store: Store, *, force: bool, resumed: Run | None) -> None:
         self._program = program
         self._store = store
         self._force = force
-        self._enclosing = enclosing_runs()
         self._past = None
         if resumed:
-            from longpole.cache.resumed import Past
+            from longpole.cache.resume import Past
 
             self._past = Past(store.journal, resumed)
-        self._resumes = self._past is not None and not force
-        self._looks_up = not force and not store.cache.is_empty()
-        self._misses: dict[int, Finding] = {}
-        self._drafts: dict[int, Draft] = {}
-        self._children: dict[int, list[int]] = {}
-        self._hits: list[bytes] = []
-        self._examined: list[tuple[str, Finding]] = []
+        self._resumes = resumed is not None and not force
+        self._looks_up = not force and not store.results.is_empty()
+        self._value_files = value_files(store, resumed)
+        self._misses: dict[int, Decision] = {}
+        self._hits: list[Result] = []
 
     def open(self, run: OpenRun, outcomes: Outcomes, host: Host) -> None:
         program, store, past = self._program, self._store, self._past
         self._run = run
-        self._env = {RUNS_VARIABLE: " ".join([*self._enclosing, run.mark])}
-        locks = store.database.locks if store.database.writable else None
-        self._claims = Claims(locks, program.root, run.mark, self._enclosing)
-        self._judge = judge = Judge(
-            program, store, outcomes, host.values, run=run.id, force=self._force, past=past
-        )
-        self._saver = Saver(judge, store, run, host.notice)
-        self._notice = host.notice
+        self._env = {RUNS_VARIABLE: " ".join([*enclosing_runs(), run.mark])}
+        disk = Disk(program.root, store, run.mark, host.notice)
+        self._tree, self._outputs = disk.tree, disk.outputs
+        self._needs = needs = Needs(program, outcomes, run.id, disk.outputs.digest)
+        self._manifests = Manifests(program, disk, needs, host.values, past.aliases if past else {})
+        self._saver = Saver(program, store, run, disk, needs, self._manifests, host.notice)
         with PausedCollector():
-            judge.subjects.prepare(range(len(program.jobs)))
-        if judge.resumed and judge.resumed.has_set_ups:
-            from longpole.cache.forecast import finished_set_ups
+            self._manifests.prepare(range(len(program.specs)))
+        self._resume = None
+        if past and self._resumes:
+            from longpole.cache.predict import finished_set_ups
+            from longpole.cache.resume import Resume
 
-            judge.resumed.finished_with = finished_set_ups(program, store, judge.resumed.past)
-        elif judge.resumed:
-            judge.resumed.finished_with = ()
+            self._resume = Resume(program, self._manifests, needs, past)
+            self._resume.finished_with = finished_set_ups(program, store, past)
+        self._lookup = Lookup(store, disk, self._resume, force=self._force)
 
     def may_reuse(self, task: int) -> bool:
-        job = self._program.jobs[task]
-        return self._resumes or (self._looks_up and job is not None and job.cacheable)
+        spec = self._program.specs[task]
+        return self._resumes or (self._looks_up and spec is not None and spec.cacheable)
 
-    def check(self, task: int, *, quick: bool) -> Reused | None:
-        job, name = self._program.jobs[task], self._program.graph.names[task]
-        assert job
-        finding = self._judge.decide(task, name, job, quick=quick)
-        if finding.action == RESTORE and job.files:
-            self._claims.take(task, name, job.files.outputs)
-            try:  # Another run may have written the outputs before the lock was taken.
-                finding = self._judge.decide_afresh(task, name, job, quick=False)
-                reused = self._reuse(task, name, job, finding, quick=False)
-            finally:
-                self._claims.release(task)
-        else:
-            reused = self._reuse(task, name, job, finding, quick=quick)
-        if reused is None:
-            self._misses[task] = finding
-        return reused
+    def check(self, task: int) -> Reused | None:
+        spec = self._program.specs[task]
+        assert spec
+        manifest = self._manifests.of(task, spec)
+        decision = self._lookup.decide(manifest, spec)
+        if decision.action is not Action.RESTORE:
+            return self._act_on(manifest, decision)
+        self._outputs.lock(manifest.name, manifest.files)
+        try:  # Another run may have written the outputs before the lock was taken.
+            return self._act_on(manifest, self._lookup.decide(manifest, spec, resumed=False))
+        finally:
+            self._outputs.unlock(manifest.name)
 
     def begin(self, attempt: Attempt) -> Reused | str:
-        task, name, job, judge = attempt.task, attempt.name, attempt.job, self._judge
+        task, name, spec = attempt.task, attempt.name, attempt.job
         attempt.env = self._env
-        finding = self._misses.get(task)
-        if job.files is None and not job.cacheable and finding is None:
-            finding = Finding(RUN, judge.why_never_cached(task, job))
-        else:
-            try:
-                finding = self._look_again(attempt, finding)
-                if reused := self._reuse(task, name, job, finding, quick=False):
-                    return reused
-                self._prepare(attempt, finding)
-            except BaseException:
-                self._claims.release(task)
-                raise
-        self._drafts[task] = draft = Draft(attempt, finding)
-        draft.follows = judge.subjects.tokens(task)
-        return "; ".join(finding.reasons)
+        try:
+            if (spec.files is not None or spec.cacheable) and (reused := self._look_again(attempt)):
+                return reused
+            action, reasons, result = self._misses.get(task) or Decision(Action.RUN, [why_never_cached(spec)])
+            if result and action is Action.SET_UP:  # What has finished after it stays finished.
+                self._needs.results[task] = Result(name, result.execution)
+            elif spec.files or spec.is_command:
+                self._void(name, spec.files)
+            if spec.files is not None:
+                cwd = attempt.manifest.command.cwd if attempt.manifest and attempt.manifest.command else ""
+                attempt.root = self._outputs.begin(name, spec.files, cacheable=spec.cacheable, cwd=cwd)
+        except BaseException:
+            self._outputs.unlock(name)
+            raise
+        self._saver.began(attempt)
+        return "; ".join(map(str, reasons))
 
     def finish(self, attempt: Attempt, execution: Execution) -> None:
-        draft, job, succeeded = self._drafts.get(attempt.task), attempt.job, False
+        self._tree.forget()
+        is_saved = False
         try:
-            if draft and execution.error is None:
-                draft.left_processes, value = execution.left_processes, execution.value
-                if job.files is not None:
-                    self._workspace.collect(attempt)
-                if job.files is not None or job.executor == "command":
-                    self._saver.take_files(draft)
-                has_more = value is not None or job.cacheable
-                if has_more and not (self._program.can_grow and self._program.adds_tasks(value)):
-                    self._saver.take_value(draft, value)
-                succeeded = True
+            if execution.error is None:
+                self._saver.succeeded(attempt, execution)
+                is_saved = True
         finally:
-            if job.files is not None:
-                self._workspace.discard(attempt)
-                if not succeeded:
-                    self._claims.release(attempt.task)
+            if attempt.job.files is not None:
+                self._outputs.end(attempt.name)
+                if not is_saved:
+                    self._outputs.unlock(attempt.name)
 
-    def save(self, endings: Sequence[Ending]) -> Sequence[Any]:
-        saver, results, statements = self._saver, [], []
-        for task, _, value, branch, failed, allowed in endings:
-            draft, result = self._drafts.pop(task, None), None
-            if draft and allowed:
-                if draft.attempt.job.executor == "command":
-                    saver.take_inputs(draft)
-                result = saver.result(draft, None, failed=True)
-            elif draft and not failed:
-                if task in self._children:
-                    saver.take_added(draft, self._children.pop(task))
-                    saver.take_value(draft, value)
-                if draft.cacheable:
-                    statements += saver.entry(draft, branch)
-                result = saver.result(draft, branch)
-            self._misses.pop(task, None)
-            results.append(result)
-        if statements:
-            self._store.database.write(statements)
+    def save(self, endings: Sequence[Ending]) -> Sequence[Result | None]:
+        results = self._saver.commit(endings)
         for ending in endings:
-            self._claims.release(ending.task)
+            self._misses.pop(ending.task, None)
+            if ending.attempt.job.files is not None:
+                self._outputs.unlock(ending.attempt.name)
         return results
 
     def grew(self, task: int, added: range) -> None:
-        judge = self._judge
-        self._claims.release(task)
-        if task in self._drafts:
-            judge.ledger.growers.add(task)
-            self._children.setdefault(task, []).extend(added)
-        judge.subjects.prepare(added)
-        if judge.resumed:
-            judge.resumed.grew(added)
+        self._outputs.unlock(self._program.graph.names[task])
+        self._saver.grew(task, added)
+        self._manifests.prepare(added)
+        if self._resume:
+            self._resume.grew(added)
 
     def close(self, succeeded: bool) -> None:
         store = self._store
-        if not succeeded and (aliases := self._judge.subjects.aliases()):
+        if not succeeded and (aliases := self._manifests.aliases()):
             self._run.commit([(ALIASES, aliases)])
-        statements = [self._judge.cached.noting(*examined) for examined in self._examined]
         if self._hits:
-            with PausedCollector():
-                store.database.write([*statements, *store.cache.using(self._hits)])
-        self._claims.release_all()
-        self._judge.subjects.digests.save()
-        if store.database.writable and self._saver.has_stored and store.cache.may_be_over_cap():
+            store.database.write(store.results.using(self._hits))
+        self._outputs.close()
+        self._tree.save()
+        if store.database.writable and self._saver.has_stored and store.eviction.may_be_over_cap():
             store.prune_cache(mark=self._run.mark)
 
-    @cached_property
-    def _workspace(self) -> "Workspace":
-        from longpole.cache.workspace import Workspace
-
-        folder = self._store.folder if self._store.database.writable else None
-        return Workspace(self._program.root, folder, self._has_copy)
-
-    def _has_copy(self, path: str) -> bool:
-        full_path = os.path.join(self._program.root, path)
-        try:
-            return os.path.isfile(full_path) and self._store.cache.blobs.is_sound(hash_file(full_path))
-        except OSError:
-            return False
-
-    def _look_again(self, attempt: Attempt, checked: Finding | None) -> Finding:
+    def _look_again(self, attempt: Attempt) -> Reused | None:
         """Under the lock, since inputs may have changed and another run may have done the task meanwhile."""
-        task, name, job, judge = attempt.task, attempt.name, attempt.job, self._judge
-        if job.files is None:  # Its start has been announced, so it runs.
-            return checked or judge.decide_afresh(task, name, job, quick=False, look_up=False)
-        if job.files.outputs:
-            self._claims.take(task, name, job.files.outputs)
-        must_run = attempt.number > 1 or (checked is not None and (checked.action == SET_UP or checked.final))
-        finding = judge.decide_afresh(task, name, job, quick=False, look_up=not must_run)
-        if checked and finding.action == RUN and (must_run or not job.cacheable):
-            finding.action, finding.reasons, finding.token = checked.action, checked.reasons, checked.token
-        return finding
+        task, spec, checked = attempt.task, attempt.job, self._misses.get(attempt.task)
+        if spec.files is not None:
+            self._outputs.lock(attempt.name, spec.files)
+        attempt.manifest = manifest = self._manifests.of(task, spec)
+        if checked and (checked.result or attempt.number > 1 or not (spec.cacheable and spec.files)):
+            return None
+        # The start of a task without files has been announced, so it runs.
+        decision = self._lookup.decide(manifest, spec, cached=spec.files is not None, resumed=False)
+        return self._act_on(manifest, decision)
 
-    def _prepare(self, attempt: Attempt, finding: Finding) -> None:
-        task, name, job = attempt.task, attempt.name, attempt.job
-        if finding.unkeyable:
-            self._saver.tell(name, f"runs, because {finding.reasons[0]}")
-        if job.files is not None and job.files.inputs is not None and finding.key is None:
-            self._saver.take_inputs(Draft(attempt, finding))
-        if finding.action == SET_UP:
-            self._judge.ledger.tokens[task] = finding.token
-        elif job.files or job.executor == "command":
-            self._void(name, job)
-        if job.files is not None:
-            self._workspace.prepare(attempt)
+    def _act_on(self, manifest: Manifest, decision: Decision) -> Reused | None:
+        action, reasons, result = decision
+        if result and action in HITS:
+            try:
+                return self._reuse(manifest, decision, result)
+            except (Unstorable, OSError) as error:
+                reasons = [Reason(Why.DAMAGED, f"its stored result cannot be used ({error})")]
+                decision = Decision(Action.RUN, reasons, result)
+        self._misses[manifest.task] = decision
+        if notice := _NOTICES.get(reasons[-1].kind):
+            self._saver.tell(manifest.task, notice.format(reasons[-1]))
+        return None
 
-    def _void(self, name: str, job: Job) -> None:
+    def _reuse(self, manifest: Manifest, decision: Decision, result: Result) -> Reused:
+        value = "" if manifest.command else None
+        if result.value is not None:
+            value = load_value(result.value, self._value_files)
+        if decision.action is Action.RESTORE:
+            self._void(manifest.name, manifest.files)
+            self._outputs.restore(manifest.name, manifest.files, result.outputs)
+        self._needs.results[manifest.task] = result
+        if decision.action is Action.FAIL:
+            raise TaskError("failed in the run that is resumed; that is allowed, so it was not run again")
+        if result.key:
+            self._hits.append(result._replace(task=manifest.name) if result.task != manifest.name else result)
+        return Reused(value, str(decision.reasons[0]), result.seconds)
+
+    def _void(self, name: str, files: Files | None) -> None:
         """The task is about to replace what it made before, so a later resume must not reuse that."""
         if self._past and name in self._past.by_name:
             self._run.commit([(VOID, name)])
-        if self._judge.resumed:
-            self._judge.resumed.remakes(name, job)
-
-    def _reuse(self, task: int, name: str, job: Job, finding: Finding, *, quick: bool) -> Reused | None:
-        """Acts on the finding. If that fails, the finding is changed to say that the task runs, and why."""
-        if finding.action < RESTORE:
-            if finding.damage:
-                self._saver.tell(name, f"runs again: {finding.damage}")
-            return None
-        try:
-            value = "" if job.executor == "command" else None
-            if finding.value != NOTHING:
-                if quick and files_of(finding.value):
-                    raise TooSlow
-                value = load_value(finding.value, self._judge.value_files)
-            if finding.action == RESTORE:
-                self._restore(task, name, job, finding)
-        except (Unstorable, OSError) as error:
-            reason = f"its stored result cannot be used ({error})"
-            finding.action, finding.reasons, finding.final = RUN, [reason], True
-            self._saver.tell(name, f"runs again: {reason}")
-            return None
-        self._judge.ledger.reuse(task, finding)
-        if finding.action == FAIL:
-            raise TaskError("failed in the run that is resumed; that is allowed, so it was not run again")
-        if finding.inner:
-            self._saver.footprints[task] = finding.inner
-        if finding.key:
-            self._hits.append(finding.key)
-            if finding.examined:
-                self._examined.append((name, finding))
-        return Reused(value, finding.reasons[0])
-
-    def _restore(self, task: int, name: str, job: Job, finding: Finding) -> None:
-        from longpole.store.restore import restore
-
-        subjects = self._judge.subjects
-        moved: dict[str, str] = {}
-        self._void(name, job)
-        try:
-            restore(
-                subjects.files, self._store.cache.blobs, finding.present, finding.outputs, moved.__setitem__
-            )
-        finally:
-            if moved:
-                where = os.path.commonpath(list(moved.values()))
-                self._notice(f"to restore '{name}', moved {some_names(sorted(moved))} aside, to {where}")
-        finding.output_stats = subjects.list_outputs(job, quick=False)
-        if subjects.files.items(finding.output_stats) != list(finding.outputs):
-            raise OSError("its outputs could not be made equal to the stored ones")
-        finding.action = REUSE
+        if self._resume:
+            self._resume.remakes(name, files)

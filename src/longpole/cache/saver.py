@@ -1,214 +1,217 @@
-"""Turns a successful attempt into a result for the journal and, if it is cacheable, an entry for the cache."""
+"""Turns an attempt into a `Result`: for the journal, and if the task is cacheable, for the cache."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from stat import S_ISREG
-from typing import Any
+from typing import Any, Final
 
-from longpole.cache.cached import key_of
-from longpole.cache.findings import (
-    ALLOWED_FAILURE,
-    LEFT_PROCESSES,
-    Finding,
-    Footprint,
-    NoKey,
-    output_marks,
-)
-from longpole.cache.judge import Judge
-from longpole.cache.values import NOTHING, Unstorable, files_of, store_value
-from longpole.executors.protocol import Attempt
+from longpole.cache.disk import Disk
+from longpole.cache.manifests import Manifests
+from longpole.cache.needs import Needs
+from longpole.cache.outputs import Made
+from longpole.cache.protocol import Ending
+from longpole.cache.values import Unstorable, store_value
+from longpole.executors.protocol import Attempt, Execution
 from longpole.files import paths
 from longpole.files.packing import digest_of
-from longpole.planning.costs import family_of
-from longpole.store.cache import Entry
+from longpole.files.tree import Listing
+from longpole.model.manifest import Manifest
+from longpole.model.program import Program
+from longpole.model.reasons import NoKey
 from longpole.store.database import Statement
 from longpole.store.journal import OpenRun
+from longpole.store.results import Flag, Result
 from longpole.store.state import Store
 
-
-class Draft:
-    """An attempt on its way to the journal."""
-
-    follows: Sequence[int] = ()
-    value: Any = NOTHING  # As stored, or text that says why it could not be.
-    has_value = True  # A command has one only if it was captured.
-    spoiled = False  # An input changed while it ran, so its result counts for nothing later.
-    cacheable = False
-    left_processes = False
-    restorable = True
-
-    def __init__(self, attempt: Attempt, finding: Finding) -> None:
-        self.attempt = attempt
-        self.finding = finding
+_NOTHING_MADE: Final = Made((), b"", True)
 
 
 class Saver:
-    def __init__(self, judge: Judge, store: Store, run: OpenRun, notice: Callable[[str], object]) -> None:
+    """Reading files and values is done on the attempt's own thread. Only `commit` and `grew` are driving."""
+
+    def __init__(
+        self,
+        program: Program,
+        store: Store,
+        run: OpenRun,
+        disk: Disk,
+        needs: Needs,
+        manifests: Manifests,
+        notice: Callable[[str], object],
+    ) -> None:
         self.has_stored = False
-        self.footprints: dict[int, Sequence[Footprint]] = {}
-        self._judge = judge
-        self._subjects = judge.subjects
-        self._cache = store.cache
-        self._journal = store.journal
+        self._program = program
+        self._store = store
         self._run = run
-        self._values = store.journal.values(run.origin)
+        self._disk = disk
+        self._needs = needs
+        self._manifests = manifests
         self._notice = notice
+        self._journal_values = store.journal.values(run.origin)
+        self._begun: dict[int, tuple[Attempt, Sequence[int]]] = {}  # With the executions that it follows.
+        self._results: dict[int, Result] = {}  # Not yet committed.
+        self._added: dict[int, list[int]] = {}  # By the call that returned them.
+        self._inner: dict[int, Result] = {}  # Of such calls, until the call that added them has ended too.
+        self._unwritten: deque[Statement] = deque()
+        self._written_sets: set[bytes] = set()
         self._told: set[tuple[str, str]] = set()
 
-    def tell(self, name: str, message: str) -> None:
+    def tell(self, task: int, message: str) -> None:
         """Once for a family, so that a thousand instances do not say the same."""
-        if (subject := (family_of(name), message)) not in self._told:
+        own = self._program.graph.id(task)
+        if (subject := (own.family, message)) not in self._told:
             self._told.add(subject)
-            self._notice(f"'{name}' {message}")
+            self._notice(f"'{own.name}' {message}")
 
-    def take_files(self, draft: Draft) -> None:
-        """On the attempt's thread: looks at the inputs again, and stores the outputs."""
-        attempt, finding = draft.attempt, draft.finding
+    def began(self, attempt: Attempt) -> None:
+        self._begun[attempt.task] = attempt, self._manifests.follows(attempt.task)
+
+    def succeeded(self, attempt: Attempt, execution: Execution) -> None:
+        """Raises `TaskError` if an output is missing."""
+        task, spec, before = attempt.task, attempt.job, attempt.manifest
+        made, manifest = _NOTHING_MADE, None
+        if spec.files is not None:
+            made = self._disk.outputs.collect(attempt.name, store_copies=bool(before and before.key))
         try:
-            if change := next(self._input_changes(draft), None):
-                draft.spoiled = True
-                self.tell(attempt.name, f"will run again next time, because '{change}' changed while it ran")
-                return
-            if finding.key and finding.needs and (need := self._replaced_need(attempt.task)):
-                draft.spoiled = True
-                self.tell(attempt.name, f"will run again next time, because the outputs of '{need}' changed")
-                return
-            finding.output_stats = self._subjects.list_outputs(attempt.job, quick=False)
-            if finding.key and finding.output_stats:
-                self._store_outputs(draft)
+            if before:
+                manifest = self._manifests.after(before, spec)
+                if why := next(self._disturbances(before, manifest), None):
+                    self.tell(task, f"will run again next time, because {why}")
+                    return
+            elif spec.is_command:
+                manifest = self._manifests.of(task, spec)
         except OSError as error:
-            draft.spoiled = True
-            self.tell(attempt.name, f"will run again next time, because its files cannot be read: {error}")
-
-    def take_inputs(self, draft: Draft) -> None:
-        """Lists and reads the inputs as they are now."""
-        attempt, subjects = draft.attempt, self._subjects
-        job = attempt.job
-        command = job.command(attempt.name, subjects.values) if job.executor == "command" else None
-        draft.has_value = command is None or command.captured
-        subjects.list_inputs(draft.finding, job, command, quick=False)
-        subjects.read_inputs(draft.finding, job, quick=False)
-
-    def take_added(self, draft: Draft, added: Iterable[int]) -> None:
-        """For a call that returned tasks, once they have ended."""
-        subjects = self._subjects
-        inner: list[Footprint] = []
-        for task in added:
-            inner += self.footprints.pop(task, ())
-            if (job := subjects.program.jobs[task]) and (files := job.files):
-                inputs, outputs = list(files.inputs or ()), list(files.outputs)
-                try:
-                    digests = subjects.contents(subjects.files.inputs(inputs, outputs))
-                    inner.append((inputs, outputs, digests, output_marks(subjects.files.outputs(outputs))))
-                except OSError:
-                    draft.spoiled = True
-        if inner:  # The cache has their results, which are keyed on their files. The call's own key is not.
-            self.footprints[draft.attempt.task] = draft.finding.inner = inner
-            draft.finding.key = None
-
-    def take_value(self, draft: Draft, value: Any) -> None:
-        """Before any dependent can change the value."""
-        attempt, finding = draft.attempt, draft.finding
+            self.tell(task, f"will run again next time, because its files cannot be read: {error}")
+            return
+        flags = Flag.LEFT_PROCESSES * execution.left_processes | Flag.NOT_STORED * (not made.stored)
+        result = self._result(attempt, manifest, flags, made)
         # A hit would not start the processes again, and with no outputs they are what the task is for.
-        draft.cacheable = bool(finding.key) and not (draft.left_processes and not finding.output_stats)
+        if manifest and manifest.key and (made.items or not execution.left_processes):
+            result = result._replace(
+                key=manifest.key,
+                id=digest_of((manifest.key, result.observed)),
+                outputs_digest=made.digest,
+                seconds=execution.seconds,
+                parts=manifest.parts(),
+            )
+        has_value = not (manifest and manifest.command) or (manifest.command and manifest.command.captured)
+        if has_value and not (self._program.can_grow and self._program.adds_tasks(execution.value)):
+            result = self._with_value(task, result, execution.value)
+        self._results[task] = result
+
+    def grew(self, task: int, added: range) -> None:
+        if task in self._begun:
+            self._needs.growers.add(task)
+            self._added.setdefault(task, []).extend(added)
+
+    def commit(self, endings: Sequence[Ending]) -> list[Result | None]:
+        """Writes to the cache, and returns what the journal is to keep."""
+        results = list(map(self._final, endings))
+        if unwritten := self._unwritten:
+            self._store.database.write([unwritten.popleft() for _ in range(len(unwritten))])
+        return [result if result and result.identity is not None else None for result in results]
+
+    def _final(self, ending: Ending) -> Result | None:
+        task = ending.task
+        result = self._results.pop(task, None)
+        if ending.failed:
+            result = None
+            if ending.allowed and task in self._begun:
+                attempt = self._begun[task][0]
+                manifest = (
+                    self._manifests.of(task, attempt.job) if attempt.job.is_command else attempt.manifest
+                )
+                result = self._result(attempt, manifest, Flag.FAILED, _NOTHING_MADE)
+        elif result and task in self._added:
+            result = self._with_inner(task, result, self._added.pop(task))
+            result = result and self._with_value(task, result, ending.value)
+        self._begun.pop(task, None)
+        if result and ending.branch:
+            result = result._replace(branch=ending.branch)
+        if result and result.key:
+            self.has_stored = True
+            self._needs.results[task] = result
+            self._unwritten += self._store.results.adding(result)
+        return result
+
+    def _result(self, attempt: Attempt, manifest: Manifest | None, flags: int, made: Made) -> Result:
+        task, spec = attempt.task, attempt.job
         try:
-            if value is not None and draft.has_value and self._cache.is_writable:
-                draft.value = store_value(value, self._cache.blobs if draft.cacheable else self._values)
+            identity = self._manifests.identity(task, spec)
+        except NoKey as error:
+            identity = None
+            self.tell(task, f"would run again on resume: {error}")
+        if spec.cleanup is not None:
+            flags |= Flag.SETS_UP
+        inputs = self._kept(manifest.inputs) if manifest else ()
+        execution, follows = self._needs.execution(task), self._begun[task][1]
+        return Result(str(attempt.name), execution, identity, follows, None, None, flags, inputs, made.items)
+
+    def _with_value(self, task: int, result: Result, value: Any) -> Result:
+        """Before any dependent can change the value."""
+        stored = digest = None
+        try:
+            if value is not None and self._store.database.writable:
+                stored = store_value(value, self._store.blobs if result.key else self._journal_values)
         except Unstorable as error:
-            draft.value, draft.cacheable = str(error), False
-            when = "is not cached and " if finding.key else ""
-            self.tell(attempt.name, f"{when}would run again on resume: its value cannot be stored ({error})")
-        if draft.cacheable and attempt.job.executor != "command":
+            when = "is not cached and " if result.key else ""
+            self.tell(task, f"{when}would run again on resume: its value cannot be stored ({error})")
+            return result._replace(value=str(error), key=None, id=b"")
+        if result.key and self._program.graph.needs_are_values:
             try:
-                finding.value_digest = self._subjects.calls.value_digest(value, "its value")
+                digest = self._manifests.calls.value_digest(value, "its value")
             except NoKey:
                 pass  # Only a cached dependent needs it, and that will say so.
+        return result._replace(value=stored, value_digest=digest) if stored or digest else result
 
-    def result(self, draft: Draft, branch: str | None, *, failed: bool = False) -> tuple[Any, ...] | None:
-        """The fields of a `resumed.Result`."""
-        attempt, finding = draft.attempt, draft.finding
-        if draft.spoiled:
-            return None
-        try:
-            identity = self._subjects.identity(attempt.task, attempt.name, attempt.job)
-        except NoKey as error:
-            self.tell(attempt.name, f"would run again on resume: {error}")
-            return None
-        token = self._judge.ledger.token(attempt.task)
-        result = str(attempt.name), identity, draft.follows, token, draft.value
-        if not (
-            branch
-            or failed
-            or draft.left_processes
-            or finding.inputs
-            or finding.output_stats
-            or finding.inner
-        ):
-            return result
-        flags = LEFT_PROCESSES * draft.left_processes | ALLOWED_FAILURE * failed
-        outputs = () if failed else output_marks(finding.output_stats)
-        return *result, branch, flags, dict(finding.inputs), outputs, finding.inner
+    def _with_inner(self, task: int, result: Result, added: Iterable[int]) -> Result | None:
+        """A call that returned tasks answers for their files, once they have ended."""
+        inner, outputs = list(result.inner), list(result.outputs)
+        for other in added:
+            if (nested := self._inner.pop(other, None) or self._needs.results.get(other)) and nested.inner:
+                inner += nested.inner
+                outputs += nested.outputs
+            if (spec := self._program.specs[other]) and (files := spec.files):
+                try:
+                    (id,) = self._kept([self._disk.listing(files.inputs or (), files.outputs)])
+                    outputs += self._disk.listing(files.outputs, ()).stats
+                except OSError:
+                    return None
+                inner.append((files.inputs or (), files.outputs, id))
+        if inner:  # The cache has their results, which are keyed on their files. The call's own key is not.
+            self._inner[task] = result = result._replace(inner=inner, outputs=outputs, key=None, id=b"")
+        return result
 
-    def entry(self, draft: Draft, branch: str | None) -> list[Statement]:
-        attempt, finding, ledger = draft.attempt, draft.finding, self._judge.ledger
-        if draft.spoiled or not draft.cacheable:
-            return []
-        finding.key, finding.token, finding.value = key_of(finding), ledger.token(attempt.task), draft.value
-        ledger.reuse(attempt.task, finding)
-        stored = {item[3]: item[2] for item in finding.outputs if item[2]} if draft.restorable else {}
-        entry = Entry(
-            finding.token,
-            draft.value,
-            finding.value_digest,
-            branch,
-            finding.outputs_digest,
-            list(finding.outputs),
-            [*stored.items(), *files_of(draft.value)],
-            draft.restorable,
-        )
-        self.has_stored = True
-        return [self._cache.adding(finding.key, entry), self._judge.cached.noting(attempt.name, finding)]
+    def _kept(self, listings: Sequence[Listing]) -> list[bytes]:
+        """Stores the digests, once for all the results that share them, and returns their ids."""
+        for listing in listings:
+            if listing.digest not in self._written_sets:
+                self._unwritten.append(self._store.results.adding_set(listing.digest, listing.digests))
+                self._written_sets.add(listing.digest)
+        return [listing.digest for listing in listings]
 
-    def _input_changes(self, draft: Draft) -> Iterator[str]:
-        """Lists and reads the inputs anew, and yields those that something else changed meanwhile."""
-        finding, job = draft.finding, draft.attempt.job
-        stats, digests, scripts = finding.input_stats, finding.inputs, finding.scripts
-        self.take_inputs(draft)
-        if not (job.files and job.files.inputs is not None):
-            return
-        if stats == finding.input_stats and digests == finding.inputs:
-            return
-        # An edit that was undone leaves only a new mtime. A new ctime alone may be just a new link to the file.
-        before, after = ({stat[0]: stat[3] for stat in listing} for listing in (stats, finding.input_stats))
-        for path in sorted(before.keys() | after.keys()):
-            edited = digests.get(path) != finding.inputs.get(path)
-            if path in scripts or path in finding.scripts:  # The command may have built it, or removed it.
-                edited = edited and path in before and path in after
-            else:
-                edited = edited or before.get(path) != after.get(path)
-            if edited and not paths.matches(job.files.edits, path):
-                yield path
+    def _disturbances(self, before: Manifest, after: Manifest) -> Iterator[str]:
+        """What changed while the task ran, so that it did not see what it would be keyed on."""
+        if before.files.inputs is not None:
+            yield from (f"'{path}' changed while it ran" for path in _edited(before, after))
+        needs, specs = self._needs, self._program.specs
+        if before.key and before.needs and self._store.journal.has_had_company(self._run):
+            for need in needs.keyed_outputs(before.task):
+                spec = specs[need]
+                if spec and spec.files and self._disk.outputs.digest(spec.files) != needs.outputs[need]:
+                    yield f"the outputs of '{needs.shown(need)}' changed"
 
-    def _replaced_need(self, task: int) -> str | None:
-        """A need whose outputs another run has made anew, so that the task did not see what it is keyed on."""
-        subjects, ledger = self._subjects, self._judge.ledger
-        if self._journal.has_had_company(self._run):
-            for need in ledger.keyed_outputs(task):
-                if subjects.outputs_now(need, quick=False) != ledger.outputs[need]:
-                    return subjects.shown_name(need)
-        return None
 
-    def _store_outputs(self, draft: Draft) -> None:
-        finding, files = draft.finding, self._subjects.files
-        size = sum(stat[2] for stat in finding.output_stats if S_ISREG(stat[1]))
-        draft.restorable = size <= self._cache.largest and self._cache.is_writable
-        try:
-            finding.outputs = files.items(
-                finding.output_stats, self._cache.blobs if draft.restorable else None
-            )
-        except OSError as error:
-            finding.outputs, draft.restorable = files.items(finding.output_stats), False
-            self.tell(
-                draft.attempt.name,
-                f"cannot have its outputs stored ({error.strerror}); they are only checked",
-            )
-        finding.outputs_digest = digest_of(finding.outputs)
+def _edited(before: Manifest, after: Manifest) -> Iterator[str]:
+    if [(each.digest, each.stats) for each in before.inputs] == [(e.digest, e.stats) for e in after.inputs]:
+        return
+    then, now = before.input_digests(), after.input_digests()
+    # An edit that was undone leaves only a new mtime. A new ctime alone may be just a new link to the file.
+    mtimes = [{s.path: s.mtime for each in m.inputs for s in each.stats if s.size} for m in (before, after)]
+    for path in sorted(then.keys() | now.keys()):
+        is_edited = then.get(path) != now.get(path)
+        if path in before.scripts or path in after.scripts:  # The command may have built it, or removed it.
+            is_edited = is_edited and path in then and path in now
+        else:
+            is_edited = is_edited or mtimes[0].get(path) != mtimes[1].get(path)
+        if is_edited and not paths.matches(before.files.edits, path):
+            yield path

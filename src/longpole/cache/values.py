@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
+from longpole.files import effort
 from longpole.store.blobs import Blobs
+from longpole.store.journal import Run
+from longpole.store.state import Store
 
 _PLAIN: Final = 0
 _PICKLE: Final = 1
@@ -14,8 +17,6 @@ _NUMBERS: Final = frozenset({type(None), bool, float})
 _LARGEST_IN_A_ROW: Final = 64 << 10
 
 Stored = tuple[Any, ...]  # The kind; then the value or its pickle, or the digest and size of its file.
-
-NOTHING: Final[Stored] = (_PLAIN, None)
 
 
 class Unstorable(Exception):
@@ -38,15 +39,20 @@ def store_value(value: object, blobs: Blobs) -> Stored:
         raise Unstorable(error.strerror) from error
 
 
-def load_value(stored: Stored, places: Sequence[Blobs]) -> Any:
-    kind, data = stored[:2]
+def value_files(store: Store, resumed: Run | None) -> list[Blobs]:
+    """The places where a large value may be."""
+    return [store.blobs, *([store.journal.values(resumed.origin)] if resumed else ())]
+
+
+def load_value(stored: Stored | None, places: Sequence[Blobs]) -> Any:
+    kind, data = stored[:2] if stored else (_PLAIN, None)
     if kind == _PLAIN:
         return data
-    if (
-        kind != _PICKLE
-        and (data := next(filter(None, (blobs.read(stored[1]) for blobs in places)), None)) is None
-    ):
-        raise Unstorable("its file is missing or damaged")
+    if kind != _PICKLE:
+        effort.slow()
+        copies = [blobs.read(data) for blobs in places]
+        if (data := next(filter(None, copies), None)) is None:
+            raise Unstorable("its file is missing or damaged")
     if kind == _TEXT_FILE:
         return data.decode(errors="surrogatepass")
     import pickle
@@ -57,12 +63,8 @@ def load_value(stored: Stored, places: Sequence[Blobs]) -> Any:
         raise Unstorable(f"{type(error).__name__}: {error}") from error
 
 
-def is_pickled(stored: Stored) -> bool:
-    return stored[0] in (_PICKLE, _PICKLE_FILE)
-
-
-def files_of(stored: Stored) -> list[tuple[bytes, int]]:
-    return [stored[1:]] if stored[0] in (_TEXT_FILE, _PICKLE_FILE) else []
+def is_pickled(stored: Stored | None) -> bool:
+    return stored is not None and stored[0] in (_PICKLE, _PICKLE_FILE)
 
 
 def _pickled(value: object) -> bytes:

@@ -3,16 +3,15 @@
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from stat import S_ISREG
 from typing import Final, NamedTuple
 
-from longpole.cache.scripts import scripts_in
+from longpole.cache.manifests import scripts_of
 from longpole.core.events import Event, TaskStarted
 from longpole.files import paths
 from longpole.files.walk import glob, walk
-from longpole.model.program import Command, Files, Program
-from longpole.planning.costs import family_of
+from longpole.model.program import Program
+from longpole.model.spec import Files
 from longpole.project.project import Project
 from longpole.views.terminal.progress import Progress
 
@@ -42,12 +41,18 @@ class WatchedFiles:
     def __init__(self, project: Project, program: Program | None, code: Iterable[str] = ()) -> None:
         self._root = project.root
         self._skipped = (*_LITTER, paths.escape(project.state_folder))
-        files = [job.files for job in dict.fromkeys(program.jobs if program else ()) if job and job.files]
+        files = [
+            spec.files for spec in dict.fromkeys(program.specs if program else ()) if spec and spec.files
+        ]
         self._outputs = list(dict.fromkeys(tuple(each.outputs) for each in files if each.outputs))
-        self._globs = list(_foreach_globs(project, program)) if program else []
+        self._globs = list(map(tuple, program.globs)) if program else []
         self.whole_project = not self._globs and all(each.inputs is None for each in files)
-        named = (project.path, *code, *(_scripts(program) if program else ()))
-        self._named = list(dict.fromkeys(os.path.relpath(path, self._root) for path in named))
+        sources = (project.path, *code, *(program.sources if program else ()))
+        named = [
+            *(os.path.relpath(path, self._root) for path in sources),
+            *(_scripts(program) if program else ()),
+        ]
+        self._named = list(dict.fromkeys(named))
         self._inputs = list(dict.fromkeys(tuple(each.inputs) for each in files if each.inputs))
         patterns = (*self._named, *(pattern for group in self._inputs + self._globs for pattern in group))
         self.reaches_outside = any(pattern.startswith(("/", "..")) for pattern in patterns)
@@ -115,9 +120,9 @@ class Writers:
         if type(event) is TaskStarted:
             self._progress.observe(event)
         elif start := self._progress.end_attempt(event):
-            job = self._program.jobs[self._program.graph.index[start.task]]
-            if job and job.files and job.files.edits:
-                self._spans.append((start.time - CLOCK_LAG_SECONDS, event.time, job.files))
+            spec = self._program.specs[self._program.graph.index[start.task]]
+            if spec and spec.files and spec.files.edits:
+                self._spans.append((start.time - CLOCK_LAG_SECONDS, event.time, spec.files))
 
     def wrote(self, path: str, now: Mapping[str, Stamp]) -> bool:
         each = now.get(path, _LISTED)
@@ -128,23 +133,6 @@ class Writers:
 
 
 def _scripts(program: Program) -> Iterator[str]:
-    for name, job in zip(program.graph.names, program.jobs, strict=True):
-        if job and job.executor == "command":
-            command = job.command(name, {})
-            for path in scripts_in(command.script, partial(_variable, command)):
-                whole = os.path.normpath(os.path.join(program.root, command.cwd, path))
-                if whole.startswith(os.path.join(program.root, "")):
-                    yield whole
-
-
-def _variable(command: Command, name: str) -> str:
-    return command.env.get(name, os.environ.get(name)) or ""
-
-
-def _foreach_globs(project: Project, program: Program) -> Iterator[tuple[str, ...]]:
-    if project.is_python:
-        return
-    selected = set(map(family_of, program.graph.names))
-    for name, task in project.pipeline.tasks.items():
-        if name in selected and isinstance(task.foreach, dict):
-            yield from (tuple(patterns) for kind, patterns in task.foreach.values() if kind == "glob")
+    for name, spec in zip(program.graph.names, program.specs, strict=True):
+        if spec and spec.is_command:
+            yield from scripts_of(spec.command(name, {}), program.root)

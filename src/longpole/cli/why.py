@@ -6,11 +6,11 @@ from argparse import Namespace
 from collections.abc import Mapping
 from typing import Final
 
-from longpole.cache.preview import Verdict
+from longpole.cache.predict import Verdict
 from longpole.cli.arguments import open_project, program_to_study, request_of, warn
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
-from longpole.project.launch import Choices
+from longpole.project.launch import Choices, Launch
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
 from longpole.views.terminal.verdicts import reasons_of, render_verdict
@@ -23,23 +23,39 @@ def why(args: Namespace) -> int:
     if not request.targets:
         raise UsageError("name a task, as in `longpole why compile`")
     with open_project(args) as project:
-        cleanups = [] if project.is_python else [name for name in request.targets if name.endswith(_CLEANUP)]
-        owners = [name.removesuffix(_CLEANUP) if name in cleanups else name for name in request.targets]
-        program = program_to_study(project, request._replace(targets=owners))
+        program, asked = _asked(project, request)
         answers = verdicts(program, project.store, Choices())
-    tasks = [name for name in program.targets if name + _CLEANUP not in cleanups or name in request.targets]
-    asked = program.graph.visible(program.graph.named([*tasks, *cleanups]))
-    names = [program.graph.names[task] for task in asked]
+    names = [program.graph.names[task] for task in program.graph.visible(asked)]
     _print_verdicts(program, {name: answers[name] for name in names}, as_json=args.json)
     return 0
 
 
 def dry_run(project: Project, request: Request, choices: Choices, *, as_json: bool) -> int:
-    if not project.is_python:
-        project.program_to_run(request)  # Refuses what a run would.
     program = program_to_study(project, request)
-    _print_verdicts(program, verdicts(program, project.store, choices), as_json=as_json)
+    # Entering a launch makes the checks that come before a run. Without a cluster or store it does no more.
+    to_run = program if project.is_python else project.program_to_run(request)
+    jobs = 2 if choices.cluster or choices.jobs == "auto" else choices.jobs
+    with Launch(to_run, choices._replace(cluster=None, jobs=jobs), notice=warn):
+        _print_verdicts(program, verdicts(program, project.store, choices), as_json=as_json)
     return 0
+
+
+def _asked(project: Project, request: Request) -> tuple[Program, list[int]]:
+    """The tasks that the user named. A clean-up is no target, so it is found through its task."""
+    try:
+        program = program_to_study(project, request)
+        return program, program.graph.named(program.targets)
+    except UsageError:
+        owners = {typed: typed.removesuffix(_CLEANUP) for typed in request.targets}
+        if all(typed == owner for typed, owner in owners.items()):
+            raise
+    program = program_to_study(project, request._replace(targets=list(owners.values())))
+    graph, asked = program.graph, []
+    for typed, owner in owners.items():
+        tasks = graph.named([owner])
+        cleanups = [task for task, rule in graph.rules.items() if rule.undoes in tasks]
+        asked += tasks if typed == owner else cleanups or [graph.find(typed)]
+    return program, asked
 
 
 def _print_verdicts(program: Program, answers: Mapping[str, Verdict], *, as_json: bool) -> None:

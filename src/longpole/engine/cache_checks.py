@@ -5,7 +5,7 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import Final
 
-from longpole.cache.protocol import Busy, TooSlow
+from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
 from longpole.core.priority import INDEX_MASK
 from longpole.core.traits import Kind
@@ -14,6 +14,7 @@ from longpole.engine.results import Results
 from longpole.engine.retries import Retries
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Execution
+from longpole.files.effort import Quickly, TooSlow
 
 _THREADS: Final = 4
 
@@ -57,7 +58,10 @@ class CacheChecks:
         attempt = self._new_attempt(task)
         if task in machine.graph.rules and machine.graph.traits(task).kind is Kind.STEP:
             self._do_step(attempt)
-        elif isinstance(error := self._check(attempt, quick=True), TooSlow):
+            return
+        with Quickly():
+            error = self._check(attempt)
+        if isinstance(error, TooSlow):
             self._on_threads += 1
             self._threads.submit(attempt, min(self._on_threads, self.most_threads))
         else:
@@ -71,16 +75,16 @@ class CacheChecks:
         except Exception as error:
             self._results.fail(attempt, error)
 
-    def _check(self, attempt: TrackedAttempt, *, quick: bool) -> Exception | None:
+    def _check(self, attempt: TrackedAttempt) -> Exception | None:
         assert self._rebuilder
         try:
-            attempt.reused = self._rebuilder.check(attempt.task, quick=quick)
+            attempt.reused = self._rebuilder.check(attempt.task)
         except Exception as error:
             return error
         return None
 
     def _check_on_thread(self, attempt: TrackedAttempt) -> None:
-        error = None if self._machine.is_halted(attempt.task) else self._check(attempt, quick=False)
+        error = None if self._machine.is_halted(attempt.task) else self._check(attempt)
         self._post(partial(self._back_from_thread, attempt, error))
 
     def _back_from_thread(self, attempt: TrackedAttempt, error: Exception | None) -> None:

@@ -8,7 +8,7 @@ from itertools import count
 from time import monotonic, process_time, time
 from typing import Any, Final
 
-from longpole.cache.output_locks import enclosing_runs
+from longpole.cache.outputs.locks import enclosing_runs
 from longpole.cache.protocol import Ending, Reused
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import TaskError

@@ -6,6 +6,7 @@ from enum import IntEnum
 from typing import Any, Final, NamedTuple, Protocol
 
 from longpole.model.accesses import Accesses
+from longpole.model.manifest import Manifest
 from longpole.model.program import Job, Values
 
 GRACE_SECONDS: Final = 5.0
@@ -80,6 +81,7 @@ class Attempt:
     number = 1
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str] | None = None  # More variables for a command, which are no part of its job.
+    manifest: Manifest | None = None  # For a task that has files or is cacheable, in a run with a store.
     observed = False  # Whether the executor is to report its accesses.
     abandoned = False  # It would not stop, and the run has gone on without it.
     executor: "Executor"  # The one that is asked to stop it.

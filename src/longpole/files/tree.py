@@ -1,7 +1,7 @@
 """The project's files as one run sees them. Each question goes to the disk once, however many tasks ask it."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from stat import S_ISDIR, S_ISREG, S_IXUSR
 from typing import Any, Final, TypeVar
 
@@ -132,6 +132,12 @@ class Listing:
         self._tree = tree
         self._fingerprint = self._digest = b""
         self._digests: dict[str, bytes] | None = None
+
+    def with_digests(self, digests: Mapping[str, bytes]) -> "Listing":
+        """The listing as it will be once its files have these states."""
+        listing = Listing(self._tree, self.stats)
+        listing._digests = dict(sorted(digests.items()))
+        return listing
 
     @property
     def size(self) -> int:

@@ -253,9 +253,9 @@ class Launch:
     def _hooks(self) -> AttemptHooks | None:
         if self._store or not (self._has_files or self.program.can_grow):
             return None
-        from longpole.cache.workspace import FileHooks
+        from longpole.cache.file_hooks import FileHooks
 
-        return FileHooks(self.program.root)
+        return FileHooks(self.program.root, self._notice)
 
     def _executor(self, name: str) -> Executor:
         if self._cluster and name in self._cluster.executors:

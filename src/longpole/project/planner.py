@@ -11,15 +11,15 @@ from longpole.project.hardware import usable_cpus
 from longpole.project.launch import Choices, capacities, timings
 
 if TYPE_CHECKING:
-    from longpole.cache.preview import Verdict
+    from longpole.cache.predict import Verdict
     from longpole.store.state import Store
 
 
 def verdicts(program: Program, store: "Store", choices: Choices) -> Mapping[str, "Verdict"]:
     """Whether each task would run, and why."""
-    from longpole.cache.preview import preview
+    from longpole.cache.predict import predict
 
-    return preview(program, store, force=choices.force, resume=choices.resume)
+    return predict(program, store, force=choices.force, resume=choices.resume)
 
 
 def make_plan(

@@ -25,11 +25,13 @@ CREATE TABLE runs (
     status TEXT, touched REAL, data BLOB
 );
 CREATE TABLE journal (id INTEGER PRIMARY KEY, facts BLOB);
-CREATE TABLE entries (key BLOB PRIMARY KEY, used REAL, size INTEGER, data BLOB);
+CREATE TABLE results (id BLOB PRIMARY KEY, key BLOB, used REAL, size INTEGER, data BLOB);
+CREATE INDEX results_by_key ON results (key);
+CREATE TABLE digest_sets (id BLOB PRIMARY KEY, data BLOB);
 CREATE TABLE latest (
-    pipeline TEXT, task BLOB, key BLOB, glance BLOB, details BLOB, PRIMARY KEY (pipeline, task)
-);
-CREATE TABLE uses (id BLOB PRIMARY KEY, used REAL, keys BLOB);
+    pipeline TEXT, task BLOB, id BLOB, varied INTEGER, PRIMARY KEY (pipeline, task)
+) WITHOUT ROWID;
+CREATE TABLE uses (id BLOB PRIMARY KEY, used REAL, ids BLOB);
 CREATE TABLE digests (folder BLOB PRIMARY KEY, data BLOB);
 CREATE TABLE memo (key BLOB PRIMARY KEY, data BLOB);
 PRAGMA user_version = {FORMAT_VERSION};

@@ -12,15 +12,16 @@ from longpole.files.tree import Tree
 from longpole.model.program import Request
 from longpole.planning.costs import Timing
 from longpole.store.blobs import Blobs
-from longpole.store.cache import Cache
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
+from longpole.store.eviction import Eviction
 from longpole.store.folder import BLOBS, LOGS
 from longpole.store.history import History, Overhead
 from longpole.store.journal import Journal
 from longpole.store.logs import Logs
 from longpole.store.memo import Memo
 from longpole.store.notes import Notes
+from longpole.store.results import Results
 
 if TYPE_CHECKING:
     from longpole.store.records import CacheSummary, HistoryRow, RunRecord
@@ -49,12 +50,13 @@ class Store:
         self.notice = notice
         pipeline = pipeline.encode(errors="backslashreplace").decode()
         self.database = database = Database(self.folder, read_only=read_only, notice=self._say)
+        self.blobs = Blobs(os.path.join(self.folder, BLOBS))
+        self.results = Results(database, pipeline)
         try:
-            self.cache = Cache(database, pipeline)
+            self.eviction = Eviction(database, self.results, self.blobs)
         except UsageError:
             database.close()
             raise
-        self.blobs = Blobs(os.path.join(self.folder, BLOBS))
         self.notes = Notes(database, pipeline)
         self.history = History(self.notes)
         self.journal = Journal(database, pipeline, self.history)
@@ -134,7 +136,7 @@ class Store:
         )
         from longpole.store.records import CacheSummary
 
-        return CacheSummary(*self.cache.measure(), self.cache.cap, aside_size, aside)
+        return CacheSummary(*self.eviction.measure(), self.eviction.cap, aside_size, aside)
 
     def prune_cache(
         self, max_size: int | None = None, older_than: float | None = None, mark: str | None = None
@@ -143,8 +145,8 @@ class Store:
 
         `mark` is that of the run that asks, if one does.
         """
-        return self.cache.prune(
-            self.cache.cap if max_size is None else max_size,
+        return self.eviction.prune(
+            self.eviction.cap if max_size is None else max_size,
             0.0 if older_than is None else time.time() - older_than,
             lambda: not self.journal.others_are_alive(mark),
         )

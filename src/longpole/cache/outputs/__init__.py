@@ -151,7 +151,7 @@ class Outputs:
             return Made(
                 [Item(path, mode, size * S_ISREG(mode), b"") for path, mode, size, *_ in stats], b"", False
             )
-        if store_copies and store and sum(stat.size for stat in stats) <= store.cache.largest:
+        if store_copies and store and sum(stat.size for stat in stats) <= store.eviction.largest:
             try:
                 items = items_of(tree, files.outputs, stats, store.blobs)
                 return Made(items, digest_of(items), True)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Final
 
 from longpole.core.units import format_duration
+from longpole.model.reasons import ALWAYS_RUNS
 from longpole.store.records import RunRecord, TaskRecord
 from longpole.views.past_run import PastRun
 from longpole.views.terminal.tables import table
-from longpole.views.terminal.verdicts import NEVER_CACHED
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import run_headline, tally
 
@@ -77,7 +77,7 @@ def _row(run: PastRun, task: TaskRecord) -> tuple[str, str, str, str, str, str, 
     notes = [
         f"{task.attempts} attempts" if task.attempts > 1 else "",
         f"chose {printable(task.branch)}" if task.branch else "",
-        "" if task.reason in NEVER_CACHED else _first_line(task.reason),
+        "" if task.reason in (why.value for why in ALWAYS_RUNS) else _first_line(task.reason),
     ]
     return task.name, task.state, start, took, expected, slack, "; ".join(filter(None, notes))
 

@@ -2,18 +2,17 @@
 
 from typing import Final
 
-from longpole.cache.judge import HAS_CLEANUP, NO_INPUTS, NOT_CACHED
-from longpole.cache.preview import Verdict
+from longpole.cache.predict import Verdict
+from longpole.model.reasons import ALWAYS_RUNS
 from longpole.views.terminal_text import printable
 
 _WORDS: Final = {True: "will run", False: "will not run", None: "may run"}
 _MOST_REASONS: Final = 20
-NEVER_CACHED: Final = frozenset((*NO_INPUTS, *NOT_CACHED, *HAS_CLEANUP))
 
 
 def reasons_of(verdict: Verdict) -> list[str]:
     """Of a task that may be skipped, "it always runs" would be untrue."""
-    return [reason for reason in verdict.reasons if verdict.will_run or reason not in NEVER_CACHED]
+    return [str(reason) for reason in verdict.reasons if verdict.will_run or reason.kind not in ALWAYS_RUNS]
 
 
 def render_verdict(name: str, verdict: Verdict) -> str:
