@@ -36,6 +36,7 @@ class GraphBuilder:
         self.specs: dict[str, TaskSpec] = {}
         self.ids: dict[str, TaskId] = {}
         self.reads: dict[str, list[Makers]] = {}
+        self._since = ""  # Keeps the names of gates apart from those of earlier additions.
 
     def add_cleanup(self, owner: TaskId, spec: TaskSpec, after: Sequence[str] = ()) -> None:
         """It waits for the descendants of its task, and for those of each task in `after`."""
@@ -63,6 +64,7 @@ class GraphBuilder:
         """Tasks that the program has already are declared again. Raises `GraphError` for a conflict."""
         from longpole.core.growth import Addition
 
+        self._since = f" after {adder}"
         self._spare_descendants(program.graph, adder)
         needs, traits = self._ordered(
             self._yielding() if self.reads and self._is_cyclic(self.reads) else self.reads
@@ -136,7 +138,7 @@ class GraphBuilder:
             earlier: list[str] = []
             for group in groups:
                 if len(group.names) > 1 and group not in gates:
-                    gates[group] = gate = f"(writers {len(gates)} for {reader})"
+                    gates[group] = gate = f"(writers {len(gates)} for {reader}{self._since})"
                     self.ids[gate] = TaskId(gate, gate, role=Role.GATE)
                     needs[gate], traits[gate] = (), GATE._replace(after=list(group.names))
                 earlier += [gates[group]] if len(group.names) > 1 else group.names

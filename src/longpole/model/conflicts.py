@@ -12,7 +12,7 @@ from longpole.core.ids import TaskId
 from longpole.core.resources import Capacities
 from longpole.core.traits import PLAIN, Traits
 from longpole.model.concurrent_pairs import ConcurrentPairs, Demand, Locks
-from longpole.model.overlaps import Clash, DeclaredPaths
+from longpole.model.overlaps import Collision, DeclaredPaths
 from longpole.model.program import Growth, Program
 
 _MOST_FOUND: Final = 1000
@@ -30,9 +30,9 @@ def find_conflicts(program: Program, resources: Capacities | None = None) -> lis
     """`resources` are laid over the program's. The search stops at a thousand."""
     program.declared_paths = DeclaredPaths()
     program.shared_resources = {**program.resources, **(resources or {})}
-    clashes = program.declared_paths.add(zip(program.graph.names, program.specs, strict=True))
-    clashes = _not_locked(clashes, Locks(program.shared_resources), partial(_traits, program.graph, {}))
-    return _unordered(clashes, program.graph, program.shared_resources) if clashes else []
+    collisions = program.declared_paths.add(zip(program.graph.names, program.specs, strict=True))
+    collisions = _not_locked(collisions, Locks(program.shared_resources), partial(_traits, program.graph, {}))
+    return _unordered(collisions, program.graph, program.shared_resources) if collisions else []
 
 
 def check_growth(program: Program, growth: Growth) -> None:
@@ -44,10 +44,10 @@ def check_growth(program: Program, growth: Growth) -> None:
         program.shared_resources or {},
         partial(_traits, program.graph, growth.addition.traits),
     )
-    if clashes := _not_locked(program.declared_paths.add(growth.specs.items()), Locks(resources), traits):
+    if collisions := _not_locked(program.declared_paths.add(growth.specs.items()), Locks(resources), traits):
         graph = program.graph.growable_copy()
         grow(graph, growth.addition, bytes(len(graph.names)), None)
-        if conflicts := _unordered(clashes, graph, resources):
+        if conflicts := _unordered(collisions, graph, resources):
             raise refusal(conflicts)
 
 
@@ -62,14 +62,14 @@ def _traits(graph: Graph, added: Mapping[str, Traits], name: str) -> Traits:
     return added.get(name) or (graph.traits(graph.index[name]) if name in graph.index else PLAIN)
 
 
-def _unordered(clashes: Sequence[Clash], graph: Graph, resources: Capacities) -> list[Conflict]:
-    sides: dict[int, list[int]] = {}  # Many clashes may share one long side.
-    for names in (names for clash in clashes for names in clash[:2] if id(names) not in sides):
+def _unordered(collisions: Sequence[Collision], graph: Graph, resources: Capacities) -> list[Conflict]:
+    sides: dict[int, list[int]] = {}  # Many collisions may share one long side.
+    for names in (names for collision in collisions for names in collision[:2] if id(names) not in sides):
         sides[id(names)] = [graph.index[name] for name in names if name in graph.index]
     doubtful = [
-        (clash, ones, others)
-        for clash in clashes
-        for ones, others in [(sides[id(clash.changers)], sides[id(clash.others)])]
+        (collision, ones, others)
+        for collision in collisions
+        for ones, others in [(sides[id(collision.changers)], sides[id(collision.others)])]
         if len(ones) * len(others) > _NEAR or not all(_are_near(graph, a, b) for a in ones for b in others)
     ]
     if not doubtful:
@@ -77,17 +77,19 @@ def _unordered(clashes: Sequence[Clash], graph: Graph, resources: Capacities) ->
     involved = {id(side): side for _, *both in doubtful for side in both}.values()
     concurrent = ConcurrentPairs(graph, set().union(*involved), Locks(resources))
     found: dict[tuple[int, int], Conflict] = {}
-    for clash, ones, others in doubtful:
+    for collision, ones, others in doubtful:
         for one, other in concurrent.pairs(ones, others):
             if (pair := (min(one, other), max(one, other))) not in found:
-                found[pair] = _conflict(graph.id(one), graph.id(other), clash, one < other)
+                found[pair] = _conflict(graph.id(one), graph.id(other), collision, one < other)
             if len(found) == _MOST_FOUND:
                 return [found[pair] for pair in sorted(found)]
     return [found[pair] for pair in sorted(found)]
 
 
-def _not_locked(clashes: Iterable[Clash], locks: Locks, traits: Callable[[str], Traits]) -> list[Clash]:
-    """Leaves out the clashes in which resources keep every pair apart, without a look at the graph."""
+def _not_locked(
+    collisions: Iterable[Collision], locks: Locks, traits: Callable[[str], Traits]
+) -> list[Collision]:
+    """Leaves out the collisions in which resources keep every pair apart, without a look at the graph."""
     demands: dict[int, set[Demand]] = {}
 
     def of(names: Sequence[str]) -> set[Demand]:
@@ -96,9 +98,11 @@ def _not_locked(clashes: Iterable[Clash], locks: Locks, traits: Callable[[str], 
         return demands[id(names)]
 
     return [
-        clash
-        for clash in clashes
-        if not all(locks.keep_apart(one, other) for one in of(clash.changers) for other in of(clash.others))
+        collision
+        for collision in collisions
+        if not all(
+            locks.keep_apart(one, other) for one in of(collision.changers) for other in of(collision.others)
+        )
     ]
 
 
@@ -112,16 +116,19 @@ def _are_near(graph: Graph, one: int, other: int) -> bool:
     return False
 
 
-def _conflict(one: TaskId, two: TaskId, clash: Clash, in_order: bool) -> Conflict:
+def _conflict(one: TaskId, two: TaskId, collision: Collision, in_order: bool) -> Conflict:
     changer, other = one.name, two.name
     first, second = (changer, other) if in_order else (other, changer)
-    if clash.others_read:
-        what, order = f"'{changer}' writes '{clash.path}' while '{other}' may be reading it", (other, changer)
+    if collision.others_read:
+        what, order = (
+            f"'{changer}' writes '{collision.path}' while '{other}' may be reading it",
+            (other, changer),
+        )
     else:
-        what, order = f"'{first}' and '{second}' may both write '{clash.path}' at once", (second, first)
+        what, order = f"'{first}' and '{second}' may both write '{collision.path}' at once", (second, first)
     fix = (
         "put the item in the path" if one.family == two.family else f"give '{order[0]}' `after: [{order[1]}]`"
     )
     other_fixes = "have both hold a resource of which there is one, isolate the writer, or use -j 1"
     message = f"conflict: {what}; {fix}, {other_fixes}"
-    return Conflict((first, second), clash.path, message)
+    return Conflict((first, second), collision.path, message)

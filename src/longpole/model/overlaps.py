@@ -8,7 +8,7 @@ from longpole.files.path_index import Entry, PathIndex
 from longpole.model.spec import Files, TaskSpec
 
 
-class Clash(NamedTuple):
+class Collision(NamedTuple):
     """Each of `changers` against each of `others`."""
 
     changers: Sequence[str]
@@ -26,7 +26,7 @@ class DeclaredPaths:
         self._reads: PathIndex[str] = PathIndex()
         self._unindexed: list[tuple[str, Files]] = []  # Inputs matter only once some task has `writes`.
 
-    def add(self, specs: Iterable[tuple[str, TaskSpec | None]]) -> list[Clash]:
+    def add(self, specs: Iterable[tuple[str, TaskSpec | None]]) -> list[Collision]:
         """Returns the overlaps that these tasks have a part in."""
         changes: PathIndex[str] = PathIndex() if self._changes.entries else self._changes
         edits: PathIndex[str] = PathIndex()
@@ -37,7 +37,9 @@ class DeclaredPaths:
                 index.add(files.edits, name)
             edits.add(files.edits, name)
         asking = changes.unsettled() if changes is self._changes else changes.entries.values()
-        clashes = [_clash(*pair, False) for pair in _overlaps(asking, self._changes) if _involves_two(*pair)]
+        collisions = [
+            _collision(*pair, False) for pair in _overlaps(asking, self._changes) if _involves_two(*pair)
+        ]
         self._unindexed += added
         if edits.entries or self._edits.entries:
             reads: PathIndex[str] = PathIndex()
@@ -46,15 +48,15 @@ class DeclaredPaths:
             for name, files in self._unindexed:
                 self._reads.add(files.inputs or (), name)
             self._unindexed.clear()
-            clashes += [
-                _clash(edit, read, True) for read, edit in _overlaps(reads.entries.values(), self._edits)
+            collisions += [
+                _collision(edit, read, True) for read, edit in _overlaps(reads.entries.values(), self._edits)
             ]
-            clashes += [
-                _clash(edit, read, True) for edit, read in _overlaps(edits.entries.values(), self._reads)
+            collisions += [
+                _collision(edit, read, True) for edit, read in _overlaps(edits.entries.values(), self._reads)
             ]
             for name, files in added:
                 self._edits.add(files.edits, name)
-        return clashes
+        return collisions
 
 
 def _overlaps(asking: Iterable[Entry[str]], index: PathIndex[str]) -> Iterator[tuple[Entry[str], Entry[str]]]:
@@ -67,9 +69,9 @@ def _involves_two(one: Entry[str], other: Entry[str]) -> bool:
     return len(one.owners) > 1 or one.owners != other.owners
 
 
-def _clash(one: Entry[str], other: Entry[str], others_read: bool) -> Clash:
+def _collision(one: Entry[str], other: Entry[str], others_read: bool) -> Collision:
     """Of the two patterns, the narrower one says best where they meet."""
     path = max(
         one.pattern, other.pattern, key=lambda text: (len(paths.split(text)), paths.is_plain(text), text)
     )
-    return Clash(one.owners, other.owners, paths.unescape(path), others_read)
+    return Collision(one.owners, other.owners, paths.unescape(path), others_read)
