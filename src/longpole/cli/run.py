@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shlex
 import signal
 import sys
 from argparse import Namespace
@@ -113,9 +114,5 @@ def run_program(
 
 
 def _resume_command(file: str | None, cluster: str | None) -> str:
-    if file is None and cluster is None:
-        return "longpole run --resume"
-    from shlex import join
-
     options = [*(["-f", file] if file else []), *(["--cluster", cluster] if cluster else [])]
-    return join(["longpole", "run", *options, "--resume"])
+    return shlex.join(["longpole", "run", *options, "--resume"])

@@ -128,7 +128,9 @@ class TaskSpec:
         self.is_command: Final = isinstance(action, Command)
         self.interactive: Final = isinstance(action, Command) and action.interactive
         # The name of the executor that runs it.
-        self.executor: Final = "command" if isinstance(action, Command) else action.executor
+        self.executor: Final = (
+            action.executor if isinstance(action, Call) else "terminal" if action.interactive else "command"
+        )
         wants_cache = files is not None and files.inputs is not None if cache is None else cache
         self.cacheable: Final = wants_cache and cleanup is None and ready is None
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, Final, cast
 
 from longpole.core.errors import TaskError, UsageError
@@ -11,7 +11,6 @@ from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.resources import Capacities
 from longpole.core.units import parse_duration
 from longpole.engine.engine import Engine
-from longpole.executors.protocol import Executor
 from longpole.model.program import TERMINAL, Program
 from longpole.planning.costs import Estimates
 from longpole.project.hardware import usable_cpus
@@ -19,7 +18,7 @@ from longpole.project.hardware import usable_cpus
 try:
     from longpole.executors.cluster import session
     from longpole.executors.cluster.connection import Connection
-    from longpole.executors.cluster.executor import ClusterExecutor, Shipper, needs_folder
+    from longpole.executors.cluster.executor import ClusterExecutor, needs_folder
     from longpole.executors.cluster.local import local_cluster
     from longpole.executors.cluster.placement import GPU
     from longpole.executors.cluster.projects import describe
@@ -32,66 +31,45 @@ except ModuleNotFoundError as missing:
         'run: pip install "longpole[dask]" (in a checkout of Longpole: pip install ".[dask]")'
     ) from None
 
+# The executors whose tasks go to workers. The others need this machine.
+_SHIPPED: Final = ("thread", "async", "process", "command")
+
 _PATIENCE_VARIABLE: Final = "LONGPOLE_CLUSTER_WAIT"
 _DEFAULT_PATIENCE: Final = "15s"
 _LONGEST_CONNECT: Final = 10.0
 _LEAVE_SECONDS: Final = 2.0
 
 
-@contextmanager
-def connect(
-    target: Any,
-    program: Program,
-    notice: Callable[[str], None],
-    *,
-    jobs: int | None = None,
-    resources: Capacities | None = None,
-    state_folder: str | None = None,
-    interactive_stdout: int | None = None,
-) -> Iterator["Cluster"]:
-    """`jobs` caps the slots. `resources` are those that the run declares. Raises `UsageError`."""
-    patience = _patience()
-    is_local = isinstance(target, str) and target == "local"
-    with ExitStack() as stack:
+class Cluster:
+    """A number of `jobs` caps the slots. `declared` are the run's own resources."""
+
+    def __init__(self, program: Program, jobs: object, declared: Capacities) -> None:
+        self._program = program
+        self._most_jobs = jobs if isinstance(jobs, int) else None
+        self._declared = declared
+
+    def connect(
+        self, target: Any, stack: ExitStack, notice: Callable[[str], None], state_folder: str | None
+    ) -> None:
+        """The connection lasts until `stack` is closed. Raises `UsageError`."""
+        program, patience = self._program, _patience()
+        is_local = isinstance(target, str) and target == "local"
         if is_local:
-            target = stack.enter_context(local_cluster(jobs or usable_cpus(), usable_cpus()))
-        connection = Connection()
+            target = stack.enter_context(local_cluster(self._most_jobs or usable_cpus(), usable_cpus()))
+        self._connection = connection = Connection()
         stack.callback(connection.close)
         connection.open(target, _LONGEST_CONNECT if is_local else min(patience, _LONGEST_CONNECT))
-        shipped = [spec for spec in set(program.specs) if spec and not spec.interactive]
+        shipped = [spec for spec in set(program.specs) if spec and spec.executor in _SHIPPED]
         project = describe(program.root, not all(spec.is_command for spec in shipped))
-        workers = DaskWorkers(connection, project, any(map(needs_folder, shipped)), patience, notice)
-        shipper = Shipper(connection, workers, program, state_folder, interactive_stdout)
-        cluster = Cluster(connection, workers, shipper, program, jobs, resources or {})
-        stack.callback(cluster.close)
+        self._workers = DaskWorkers(connection, project, any(map(needs_folder, shipped)), patience, notice)
+        self.executor = ClusterExecutor(connection, self._workers, program, state_folder, self._bring_back)
+        self._dispatcher = self.executor.dispatcher
+        stack.callback(self.executor.copies.close)
+        stack.callback(lambda: connection.wait(self._leave()))
         try:
-            connection.wait(workers.wait_for_workers(lambda: None if is_local else cluster.shortfall()))
+            connection.wait(self._workers.wait_for_workers(lambda: None if is_local else self._shortfall()))
         except Unusable as error:
             raise UsageError(str(error)) from None
-        yield cluster
-
-
-class Cluster:
-    def __init__(
-        self,
-        connection: Connection,
-        workers: DaskWorkers,
-        shipper: Shipper,
-        program: Program,
-        most_jobs: int | None,
-        declared: Capacities,
-    ) -> None:
-        self._connection = connection
-        self._workers = workers
-        self._shipper = shipper
-        self._program = program
-        self._most_jobs = most_jobs
-        self._declared = declared  # By the pipeline.
-        self._engine: Engine | None = None  # While it runs.
-        self.executors: Mapping[str, Executor] = {
-            kind: ClusterExecutor(shipper, kind, self._finish)
-            for kind in ("thread", "async", "process", "command")
-        }
 
     @property
     def jobs(self) -> int:
@@ -115,7 +93,7 @@ class Cluster:
         resources.setdefault("memory", workers.total("memory"))
         return resources
 
-    def shortfall(self) -> str | None:
+    def _shortfall(self) -> str | None:
         """A demand that no worker can meet."""
         workers, graph = self._workers, self._program.graph
         for task, rule in graph.rules.items():
@@ -131,47 +109,39 @@ class Cluster:
                     )
         return None
 
+    def runs(self, executor: str) -> bool:
+        return executor in _SHIPPED
+
     def watch(self, engine: Engine, estimates: Estimates) -> None:
         """Has the engine's slots and resources follow the workers, and aborts it if the cluster is lost."""
         known = [ticks for task, ticks in enumerate(estimates.ticks) if task not in estimates.guessed]
-        submitter = self._shipper.dispatcher.submitter
+        submitter = self._dispatcher.submitter
         submitter.may_queue = sum(known) <= len(known) * ROUND_TRIP_SECONDS * TICKS_PER_SECOND
         submitter.on_slots = lambda slots: engine.resize(self._capped(slots), self.resources)
         self._workers.notice = engine.notice
-        self._shipper.dispatcher.on_failure = engine.abort
+        self._dispatcher.on_failure = engine.abort
         self._engine = engine
         submitter.on_slots(submitter.slots)
-        asyncio.run_coroutine_threadsafe(self._shipper.dispatcher.watch(), self._connection.loop)
-
-    def close(self) -> None:
-        self._connection.wait(self._leave())
-        self._shipper.close()
+        asyncio.run_coroutine_threadsafe(self._dispatcher.watch(), self._connection.loop)
 
     def _capped(self, slots: int) -> int:
         return max(1, min(slots, self._most_jobs or slots))
 
-    def _finish(self, hurried: Callable[[], bool]) -> None:
-        """Each executor calls this as it is closed, before the run's outcome is settled."""
-        engine, self._engine = self._engine, None
-        if engine:
-            self._bring_back(engine)
-            self._shipper.stop_leftovers(hurried)
-            self._workers.notice = self._shipper.dispatcher.on_failure = lambda _: None
-
-    def _bring_back(self, engine: Engine) -> None:
+    def _bring_back(self) -> None:
         """What was asked for may hold results that are still on workers, as a merge does."""
-        values = cast(dict[str, Any], engine.values)
+        values = cast(dict[str, Any], self._engine.values)
         for name in self._program.kept or ():
             if name in values:
                 try:
                     values[name] = localise(values[name], RemoteValue.fetch)
                 except TaskError as error:
                     del values[name]
-                    engine.abort(f"cannot fetch the value of '{name}': {error}")
+                    self._engine.abort(f"cannot fetch the value of '{name}': {error}")
+        self._workers.notice = self._dispatcher.on_failure = lambda _: None
 
     async def _leave(self) -> None:
-        self._workers.notice = self._shipper.dispatcher.on_failure = lambda _: None
-        self._shipper.dispatcher.close()
+        self._workers.notice = self._dispatcher.on_failure = lambda _: None
+        self._dispatcher.close()
         if self._connection.is_connected:
             calls = [
                 self._workers.call(each, session.leftovers, self._program.root, True)

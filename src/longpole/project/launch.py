@@ -104,19 +104,12 @@ class Launch:
     def __enter__(self) -> Self:
         with self._exit_stack as stack:
             if self._choices.cluster is not None:
-                from longpole.project.cluster import connect
+                from longpole.project.cluster import Cluster
 
-                jobs = self._choices.jobs
-                connection = connect(
-                    self._choices.cluster,
-                    self.program,
-                    self._notice,
-                    jobs=jobs if isinstance(jobs, int) else None,
-                    resources={**self.program.resources, **(self._choices.resources or {})},
-                    state_folder=self._store.folder if self._store else None,
-                    interactive_stdout=self._interactive_stdout,
-                )
-                self._cluster = stack.enter_context(connection)
+                declared = {**self.program.resources, **(self._choices.resources or {})}
+                self._cluster = Cluster(self.program, self._choices.jobs, declared)
+                state_folder = self._store.folder if self._store else None
+                self._cluster.connect(self._choices.cluster, stack, self._notice, state_folder)
                 self.resources.update(self._cluster.resources)
             self._prepare()
             self._exit_stack = stack.pop_all()
@@ -258,9 +251,9 @@ class Launch:
         return FileHooks(self.program.root, self._notice)
 
     def _executor(self, name: str) -> Executor:
-        if self._cluster and name in self._cluster.executors:
-            return self._cluster.executors[name]
-        if name == "command":
+        if self._cluster and self._cluster.runs(name):
+            return self._cluster.executor
+        if name in ("command", "terminal"):
             from longpole.executors.command.executor import CommandExecutor
 
             return CommandExecutor(interactive_stdout=self._interactive_stdout)

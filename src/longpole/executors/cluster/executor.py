@@ -3,7 +3,7 @@
 import asyncio
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping
-from functools import cache
+from copy import copy
 from time import monotonic
 from typing import Any, Final, cast
 
@@ -15,8 +15,7 @@ from longpole.executors.cluster.placement import DaskWorker
 from longpole.executors.cluster.requests import DaskValue, WorkRequest
 from longpole.executors.cluster.values import Copies, RemoteValue, localise
 from longpole.executors.cluster.workers import DaskWorkers
-from longpole.executors.command.executor import CommandExecutor
-from longpole.executors.protocol import GRACE_SECONDS, Attempt, Execution, Executor
+from longpole.executors.protocol import GRACE_SECONDS, Attempt, Execution
 from longpole.executors.python import shipping
 from longpole.model.program import Program
 from longpole.model.spec import TaskSpec
@@ -30,8 +29,10 @@ def needs_folder(spec: TaskSpec) -> bool:
     return spec.is_command or (spec.files is not None and any(spec.files))
 
 
-class Shipper:
-    """What a run's executors share."""
+class ClusterExecutor:
+    """`on_close` is called before the run's outcome is settled."""
+
+    kills = awaits = False
 
     def __init__(
         self,
@@ -39,21 +40,29 @@ class Shipper:
         workers: DaskWorkers,
         program: Program,
         state_folder: str | None,
-        interactive_stdout: int | None,
+        on_close: Callable[[], None],
     ) -> None:
         self.dispatcher = Dispatcher(connection, workers)
-        self.local_commands = cache(lambda: CommandExecutor(interactive_stdout))
+        self._on_close = on_close
         self._connection = connection
         self._workers = workers
         self._program = program
         self._stores = state_folder is not None
-        self._copies = Copies(state_folder)
+        self.copies = Copies(state_folder)
         self._definitions = shipping.Definitions()
         self._ran_on: dict[str | None, DaskWorker] = {}  # A command's clean-up runs where it did.
+        self._is_closed = False
+        self._killer = copy(self)  # Stands in for this one in the attempts that have a process to kill.
+        self._killer.kills = True
 
-    def run(self, attempt: Attempt, executor: str) -> Execution:
+    def run(self, attempt: Attempt) -> Execution:
+        executor = attempt.job.executor
         if attempt.job.timeout is not None:
             attempt.host.run_deadline(attempt, False)
+            if executor == "thread":  # Past its deadline it would keep a shared worker's thread.
+                executor = "process"
+        if executor in ("process", "command"):
+            attempt.executor = self._killer
         needed_here = self._is_needed_here(attempt)
         copied = not needed_here and self._must_not_run_again(attempt)
         attempt.handle = request = self._pack(attempt, executor, needed_here or copied)
@@ -74,15 +83,13 @@ class Shipper:
         if (request := attempt.handle) and attempt.stopping:
             self._connection.loop.call_soon_threadsafe(self.dispatcher.stop, request, attempt.stopping)
 
-    def stop_leftovers(self, hurried: Callable[[], bool]) -> None:
-        """Ends what tasks left running."""
-        if not self.dispatcher.failure:
-            self._connection.wait(self._stop_leftovers(hurried))
-        if self.local_commands.cache_info().currsize:
-            self.local_commands().close(hurried)
-
-    def close(self) -> None:
-        self._copies.close()
+    def close(self, hurried: Callable[[], bool]) -> None:
+        """Ends what tasks left running on the workers. The engine calls it for each kind of task."""
+        if not self._is_closed:
+            self._is_closed = True
+            self._on_close()
+            if not self.dispatcher.failure:
+                self._connection.wait(self._stop_leftovers(hurried))
 
     def _is_needed_here(self, attempt: Attempt) -> bool:
         """Whether the coordinator reads the value itself."""
@@ -167,7 +174,7 @@ class Shipper:
             finally:
                 held.release()
         if copied and (report.size <= LARGEST_COPIED_VALUE or request.attempt.job.cacheable):
-            held.read_copy = self._copies.keep(report.data or await self.dispatcher.fetch(held))
+            held.read_copy = self.copies.keep(report.data or await self.dispatcher.fetch(held))
             held.request = None
         else:
             self.dispatcher.uncopied.add(held)
@@ -196,36 +203,6 @@ class Shipper:
         if not asked.done():
             await asyncio.wait([ask(True)], timeout=1)
         await self.dispatcher.submitter.drain_output()
-
-
-class ClusterExecutor:
-    """Runs one kind of task ("thread", "async", "process" or "command") on the cluster."""
-
-    awaits = False
-
-    def __init__(self, shipper: Shipper, kind: str, on_close: Callable[[Callable[[], bool]], None]) -> None:
-        self.kills = kind in ("process", "command")
-        self._shipper = shipper
-        self._kind = kind
-        self._on_close = on_close
-
-    def run(self, attempt: Attempt) -> Any:
-        executor: Executor
-        if attempt.job.interactive:  # The terminal is on this machine.
-            executor = self._shipper.local_commands()
-        elif self._kind == "thread" and attempt.job.timeout is not None:
-            # A thread past its deadline would keep one of a shared worker's threads for as long as it liked.
-            executor = ClusterExecutor(self._shipper, "process", self._on_close)
-        else:
-            return self._shipper.run(attempt, self._kind)
-        attempt.executor = executor
-        return executor.run(attempt)
-
-    def stop(self, attempt: Attempt) -> None:
-        self._shipper.stop(attempt)
-
-    def close(self, hurried: Callable[[], bool]) -> None:
-        self._on_close(hurried)
 
 
 class _Localised(ChainMap[str, Any]):

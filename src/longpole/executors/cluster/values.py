@@ -5,6 +5,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -18,21 +19,17 @@ class Copies:
 
     def __init__(self, folder: str | None) -> None:
         self._size = 0
-        try:
+        self._file = None
+        with suppress(OSError):
             self._file = tempfile.TemporaryFile(dir=folder) if folder else None  # noqa: SIM115
-        except OSError:
-            self._file = None
 
     def keep(self, data: bytes) -> Callable[[], bytes]:
         """Returns the way to read it back."""
-        if file := self._file:
-            start, size = self._size, len(data)
-            try:
-                if os.pwrite(file.fileno(), data, start) == size:
-                    self._size += size
-                    return lambda: os.pread(file.fileno(), size, start)
-            except OSError:  # The disk is full.
-                pass
+        file, start, size = self._file, self._size, len(data)
+        with suppress(OSError):  # The disk is full.
+            if file and os.pwrite(file.fileno(), data, start) == size:
+                self._size += size
+                return lambda: os.pread(file.fileno(), size, start)
         return lambda: data
 
     def close(self) -> None:

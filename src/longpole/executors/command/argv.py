@@ -1,7 +1,11 @@
-"""Turns a command into a program and its arguments, leaving out the shell where that changes nothing."""
+"""Turns a command into a program and its arguments, leaving out the shell where that changes nothing.
+
+Starting bash takes as long as a trivial command does, so this halves the time of a run of many.
+"""
 
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from functools import cache
 from typing import Final
@@ -109,14 +113,10 @@ def shell_argv(command: Command, name: str) -> list[str]:
 @cache
 def _shell(typed: str, search_path: str) -> tuple[list[str], bool]:
     """The words that come before a script, and whether `$0` comes after it."""
-    words = typed.split()
-    if not _PLAIN.issuperset(typed):
-        import shlex
-
-        try:
-            words = shlex.split(typed)
-        except ValueError as error:
-            raise TaskError(f"cannot read the shell {typed!r}: {str(error).lower()}") from None
+    try:
+        words = shlex.split(typed)
+    except ValueError as error:
+        raise TaskError(f"cannot read the shell {typed!r}: {str(error).lower()}") from None
     if not words:
         raise TaskError("the shell is empty; name a program, such as zsh")
     names = [os.path.basename(word) for word in words]

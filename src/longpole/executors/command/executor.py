@@ -10,18 +10,16 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
+from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.model.program import Command
-
-if TYPE_CHECKING:
-    from longpole.executors.command.terminal import Terminal
 
 # The pause between asking whether a command has exited is a share of its age, within bounds.
 _PAUSE_SHARE: Final = 1 / 16
@@ -88,7 +86,7 @@ class CommandExecutor:
                 self._followers.pop()
 
     def _supervise(
-        self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: "Terminal | None"
+        self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: Terminal | None
     ) -> int:
         """Passes on output until the main process has exited or, once stopped, the whole tree is gone."""
         status = None
@@ -161,16 +159,14 @@ class CommandExecutor:
             pipes.close()
 
 
-def _controlling_terminal() -> "Terminal | None":
-    from longpole.executors.command.terminal import Terminal
-
+def _controlling_terminal() -> Terminal | None:
     try:
         return Terminal()
     except OSError:
         return None
 
 
-def _reap(pid: int, terminal: "Terminal | None", *, block: bool) -> int | None:
+def _reap(pid: int, terminal: Terminal | None, *, block: bool) -> int | None:
     """The wait status, if the process has ended."""
     try:
         changed, status = os.waitpid(pid, (0 if block else os.WNOHANG) | (os.WUNTRACED if terminal else 0))

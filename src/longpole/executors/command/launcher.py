@@ -4,6 +4,8 @@ import errno
 import os
 import threading
 import time
+from resource import RLIM_INFINITY, RLIMIT_NOFILE, getrlimit, setrlimit
+from subprocess import DEVNULL
 from typing import Final
 
 from longpole.core.errors import TaskError
@@ -25,23 +27,21 @@ class Launcher:
         self._interactive_stdout = interactive_stdout
         self._inherited = dict(os.environb)
         self._descriptor_limit = os.sysconf("SC_OPEN_MAX")
-        self._empty_input: int | None = None
         self._starting: set[Attempt] = set()
         self._active: set[Attempt] = set()  # Starting or running.
         self._queue = threading.Lock()  # Of those that wait for room, only the first keeps trying.
-        self._opening = threading.Lock()
         self._closed = False
 
     def start(
         self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
     ) -> tuple[ProcessTree, int]:
         """Waits, rather than fails, while other commands hold all the descriptors or processes allowed."""
-        started = self._try(attempt, command, pipes, value)
-        if started is None:
-            with self._queue:
-                while (started := self._try(attempt, command, pipes, value)) is None:
-                    if not self._raise_descriptor_limit():
-                        time.sleep(_PAUSE)
+        if started := self._try(attempt, command, pipes, value):
+            return started
+        with self._queue:
+            while not (started := self._try(attempt, command, pipes, value)):
+                if not self._raise_descriptor_limit():
+                    time.sleep(_PAUSE)
         return started
 
     def ended(self, attempt: Attempt) -> None:
@@ -52,9 +52,6 @@ class Launcher:
         self._closed = True
         while self._starting:
             time.sleep(_PAUSE)
-        if self._empty_input is not None:
-            os.close(self._empty_input)
-            self._empty_input = None
 
     def _try(
         self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
@@ -76,7 +73,7 @@ class Launcher:
                 streams: spawn.Streams = (None, writing[0] if value else self._interactive_stdout, None)
             else:
                 writing.append(pipes.add(Lines(attempt), self._open_pipe()))
-                streams = (self._empty_input or self._open_empty_input(), writing[0], writing[-1])
+                streams = (DEVNULL, writing[0], writing[-1])
             pid = spawn.start(command, attempt.name, spawn.Setting(folder, environment, streams))
             self._trees.adopt(tree, pid)
             return tree, pid
@@ -119,12 +116,6 @@ class Launcher:
                 raise TaskError(f"variable '{name}' cannot be passed to a program: {error}") from None
         return environment
 
-    def _open_empty_input(self) -> int:
-        with self._opening:
-            if self._empty_input is None:
-                self._empty_input = os.open(os.devnull, os.O_RDONLY)
-            return self._empty_input
-
     def _open_pipe(self) -> tuple[int, int]:
         """Fails as the system would, but while a few descriptors are left."""
         reading, writing = os.pipe()
@@ -138,12 +129,10 @@ class Launcher:
     def _raise_descriptor_limit(self) -> bool:
         """Only in a shortage, since commands inherit the limit."""
         try:
-            import resource
-
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            wanted = soft * 2 if hard == resource.RLIM_INFINITY else min(soft * 2, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-        except (ImportError, OSError, OverflowError, ValueError):  # Importing takes a descriptor too.
+            soft, hard = getrlimit(RLIMIT_NOFILE)
+            wanted = soft * 2 if hard == RLIM_INFINITY else min(soft * 2, hard)
+            setrlimit(RLIMIT_NOFILE, (wanted, hard))
+        except (OSError, OverflowError, ValueError):
             return False
         self._descriptor_limit = wanted
         return wanted > soft

@@ -9,6 +9,7 @@ The guardian runs this file as a script, so it imports nothing from the package.
 
 import os
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Collection, Iterable
@@ -139,8 +140,6 @@ def _from_proc() -> Iterable[Process]:
 
 
 def _from_ps() -> Iterable[Process]:
-    import subprocess
-
     listing = subprocess.check_output(["/bin/ps", "-Ao", "pid=,ppid=,pgid=,stat=,lstart="])
     for line in listing.splitlines():
         pid, parent, group, state, started = line.split(None, 4)

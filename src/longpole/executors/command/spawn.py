@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -66,8 +67,6 @@ def start_helper(argv: Sequence[str], environment: Environment, streams: Streams
 
 
 def _spawn(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
-    import subprocess  # A run with nothing to do is spared the import.
-
     stdin, stdout, stderr = setting.streams
     process = subprocess.Popen(
         argv,

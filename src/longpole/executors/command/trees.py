@@ -56,10 +56,7 @@ class Trees:
         self._began = 0.0
         self._led: dict[int, ProcessTree] = {}
         self._searching = threading.Lock()
-        self._searched: tuple[float, set[bytes]] = (
-            0.0,
-            set(),
-        )  # When the latest search began, and what it found.
+        self._searched = 0.0, set[bytes]()  # When the latest search began, and what it found.
         # The rest is shared with the thread, under `_changed`.
         self._changed = threading.Condition()
         self._stopping: set[ProcessTree] = set()
