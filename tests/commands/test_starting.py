@@ -7,7 +7,7 @@ import pytest
 
 from longpole.core.errors import CommandFailed, TaskError
 from longpole.executors.command.argv import direct_argv
-from longpole.model.program import Command
+from longpole.model.spec import Command
 
 
 @pytest.fixture

@@ -18,7 +18,8 @@ def keys_of(source):
 def test_the_table_the_declarations_and_the_sample_have_the_same_keys():
     keys = keys_of(EVERY_KEY)
     assert set(keys) == set(TOP_KEYS)
-    declared = {name for name in vars(Declaration) if not name.startswith("_")}
+    declared = {key for key in dir(Declaration) if key[0] != "_" and not callable(getattr(Declaration, key))}
+    declared.remove("cache")  # Only Python has it.
     assert {key for task in keys["tasks"].values() for key in task} == set(TASK_KEYS) == declared
 
 

@@ -21,7 +21,7 @@ from longpole.frontends.python.jobs import NameBinder
 from longpole.frontends.python.options import Duration, convert, settle
 from longpole.model.functions import is_async
 from longpole.model.program import Program, Request
-from longpole.model.spec import Call, TaskSpec
+from longpole.model.spec import Call
 from longpole.project.launch import Choices, Launch
 
 if TYPE_CHECKING:
@@ -91,12 +91,7 @@ def _compile_graph(graph: Graph, work: Callable[[Any], Any], options: GraphOptio
     graph = graph if isinstance(graph, Graph) else Graph(graph)
     of_tasks = {key: value for key, value in options.items() if key not in RunOptions.__optional_keys__}
     settings = settle("work", convert("work", of_tasks), "async" if is_async(work) else "thread")
-    job = TaskSpec(
-        Call(work, executor=settings.executor),
-        NameBinder(work),
-        retry=settings.retry,
-        timeout=settings.timeout,
-    )
+    job = settings.spec(Call(work, executor=settings.executor), NameBinder(work), None, settings.traits)
     options["first"] = names_of(options.get("first"), {})
     return Program(graph, [job] * len(graph.names), root=os.getcwd()), None, options
 

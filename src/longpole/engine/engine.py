@@ -27,7 +27,8 @@ from longpole.engine.signals import CaughtSignals
 from longpole.engine.stopping import Stopper
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Attempt, Execution, Executor, Grants, Stop
-from longpole.model.program import Program, Values
+from longpole.model.program import Program
+from longpole.model.spec import Values
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple, Protocol
 
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
-from longpole.model.program import Job, Values
+from longpole.model.spec import TaskSpec, Values
 
 GRACE_SECONDS: Final = 5.0
 
@@ -87,7 +87,7 @@ class Attempt:
     executor: "Executor"  # The one that is asked to stop it.
     handle: Any = None  # That executor's own.
 
-    def __init__(self, host: Host, task: int, name: str, job: Job) -> None:
+    def __init__(self, host: Host, task: int, name: str, job: TaskSpec) -> None:
         self.host = host
         self.task = task
         self.name = name

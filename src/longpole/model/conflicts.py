@@ -17,7 +17,8 @@ from longpole.model.program import Growth, Program
 
 _MOST_FOUND: Final = 1000
 _MOST_SHOWN: Final = 10
-_NEAR: Final = 64  # A search this short finds the usual path between two tasks, and spares the full one.
+# A search this short finds the usual path between two tasks. The full one takes a bit for every pair.
+_NEAR: Final = 64
 
 
 class Conflict(NamedTuple):
@@ -40,10 +41,8 @@ def check_growth(program: Program, growth: Growth) -> None:
     if program.declared_paths is None:
         find_conflicts(program, program.shared_resources)
     assert program.declared_paths
-    resources, traits = (
-        program.shared_resources or {},
-        partial(_traits, program.graph, growth.addition.traits),
-    )
+    resources = program.shared_resources or {}
+    traits = partial(_traits, program.graph, growth.addition.traits)
     if collisions := _not_locked(program.declared_paths.add(growth.specs.items()), Locks(resources), traits):
         graph = program.graph.growable_copy()
         grow(graph, growth.addition, bytes(len(graph.names)), None)

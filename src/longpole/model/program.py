@@ -1,4 +1,4 @@
-"""What every front door compiles to, and what the engine runs."""
+"""What every front end compiles to, and what the engine runs."""
 
 from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
@@ -6,14 +6,11 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 
 from longpole.core.graph import Graph
 from longpole.core.resources import Capacities
-from longpole.model.spec import Command, Files, Placeholder, TaskSpec, Values
+from longpole.model.spec import TaskSpec, Values
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
     from longpole.model.overlaps import DeclaredPaths
-
-Job = TaskSpec
-__all__ = ["Command", "Files", "Placeholder", "Values"]
 
 # Held by an interactive command. `Program.resources` has one of it if any task asks.
 TERMINAL: Final = "(terminal)"
@@ -51,32 +48,29 @@ def items_in(value: str) -> list[str]:
     return [line.removesuffix("\r") for line in lines if line and not line.isspace()]
 
 
-class Growth:
+class Growth(NamedTuple):
     """Tasks that a task adds. If the addition revises that task, it is decided again instead of ending."""
 
-    def __init__(
-        self, addition: "Addition", jobs: Mapping[str, Job], rows: Sequence[Mapping[str, str]] | None = None
-    ) -> None:
-        self.addition = addition
-        self.specs = self.jobs = jobs  # For added and revised tasks, groups aside.
-        # The `foreach` variables, if this is a fan-out. Unless there are none, the family is then hidden.
-        self.rows = rows
+    addition: "Addition"
+    specs: Mapping[str, TaskSpec]  # For added and revised tasks, groups aside.
+    # The `foreach` variables, if this is a fan-out. Unless there are none, the family is then hidden.
+    rows: Sequence[Mapping[str, str]] | None = None
 
 
 class Program:
-    """A graph and its jobs. It serves one run, since growth changes it."""
+    """A graph and what its tasks do. It serves one run, since growth changes it."""
 
     def __init__(
         self,
         graph: Graph,
-        jobs: list[Job | None],
+        specs: list[TaskSpec | None],
         *,
         root: str,
         resources: Capacities | None = None,
         targets: Sequence[str] = (),
     ) -> None:
         self.graph = graph  # The engine replaces it as it grows.
-        self.specs = self.jobs = jobs  # By task index. Groups have none.
+        self.specs = specs  # By task index. Groups have none.
         self.root = root  # The absolute folder that commands run in and paths start from.
         self.resources = resources or {}
         self.targets = targets  # The tasks that were asked for.

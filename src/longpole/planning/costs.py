@@ -86,10 +86,6 @@ class Estimator:
         return self._fallbacks
 
 
-def family_of(name: str) -> str:
-    return str(name).partition("@")[0]
-
-
 def median(values: Sequence[float]) -> float:
     """Importing `statistics` for this would take longer than a small run's whole planning."""
     ranked = sorted(values)

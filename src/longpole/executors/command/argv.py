@@ -11,7 +11,7 @@ from functools import cache
 from typing import Final
 
 from longpole.core.errors import TaskError
-from longpole.model.program import Command
+from longpole.model.spec import Command
 
 Environment = Mapping[bytes, bytes]
 

@@ -19,7 +19,7 @@ from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
-from longpole.model.program import Command
+from longpole.model.spec import Command
 
 # The pause between asking whether a command has exited is a share of its age, within bounds.
 _PAUSE_SHARE: Final = 1 / 16

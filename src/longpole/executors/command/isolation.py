@@ -11,7 +11,7 @@ from typing import Final
 
 from longpole.files import paths
 from longpole.files.walk import walk
-from longpole.model.program import Files
+from longpole.model.spec import Files
 
 _COPIES_FOLDER: Final = "isolated"
 _LIST_IGNORED: Final = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")

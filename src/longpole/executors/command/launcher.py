@@ -14,7 +14,8 @@ from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.process_table import MARK_VARIABLE
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt
-from longpole.model.program import TERMINAL, Command
+from longpole.model.program import TERMINAL
+from longpole.model.spec import Command
 
 # Left free for the rest of the runner: the store, logs, imports.
 _SPARE_DESCRIPTORS: Final = 4

@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 from longpole.core.errors import CommandFailed, TaskError
 from longpole.core.units import format_size
 from longpole.executors.command.argv import ALSO_PROGRAMS, Environment, direct_argv, shell_argv
-from longpole.model.program import Command
+from longpole.model.spec import Command
 
 # Standard input, output and error. None keeps the runner's own.
 Streams = tuple[int | None, int | None, int | None]

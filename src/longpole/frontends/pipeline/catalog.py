@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Final
 
-from longpole.core.errors import GraphError, some_names, suggest, unknown_branch
+from longpole.core.errors import GraphError, some_names, unknown_branch
 from longpole.core.graph import MOST_TASKS
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
@@ -21,7 +21,7 @@ from longpole.frontends.pipeline.fan_out import (
     with_params,
 )
 from longpole.frontends.pipeline.instance import Instance, Scope
-from longpole.frontends.pipeline.problems import placed
+from longpole.frontends.pipeline.problems import Problems, placed
 from longpole.frontends.pipeline.variables import Text, Unknown, joined
 from longpole.model.builder import Makers
 from longpole.model.implied import Producers
@@ -30,7 +30,6 @@ from longpole.model.spec import Files
 LastRows = Mapping[str, Sequence[Row]]
 
 UNKNOWN_ITEM: Final = "?"
-_MOST_SUGGESTIONS: Final = 50
 
 
 class BadName(Exception):
@@ -76,7 +75,10 @@ def name_of(target: Target) -> str:
 class Catalog:
     """With `assume`, every family is expanded at once, as it was last time."""
 
-    def __init__(self, scope: Scope, last_rows: Callable[[], LastRows], *, assume: bool) -> None:
+    def __init__(
+        self, scope: Scope, last_rows: Callable[[], LastRows], problems: Problems, *, assume: bool
+    ) -> None:
+        self._problems = problems
         self._last_rows = cache(last_rows)
         self._last_outputs: dict[str, Producers] = {}
         self.scope = scope
@@ -84,7 +86,6 @@ class Catalog:
         self.members = scope.members
         self.families: dict[str, Family] = {}
         self.assumptions: dict[str, str] = {}
-        self._suggestions = 0
         for name, task in scope.pipeline.tasks.items():
             if task.foreach is None:
                 self.instances[name] = Instance(name, name, task, {}, scope)
@@ -229,11 +230,10 @@ class Catalog:
         raise BadName(self.unknown(name if plain or not splits else splits[0][0]))
 
     def unknown(self, name: str) -> str:
-        self._suggestions += 1  # The search for a near word is slow.
         family = self.family_of(name)
         known = self.members.get(family.name, []) if family else ()
         names = [instance.name for instance in known] if family else self.scope.pipeline.tasks
-        hint = suggest(name, names) if self._suggestions < _MOST_SUGGESTIONS else ""
+        hint = self._problems.suggest(name, names)
         if family is None:
             return f"unknown task '{name}'{hint}"
         listed = some_names([instance.name for instance in known[:5]])

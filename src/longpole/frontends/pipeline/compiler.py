@@ -48,7 +48,7 @@ class PipelineProgram(Program):
         except BadVariable as error:
             raise placed(GraphError(f"env {error}"), pipeline, ("env",)) from None
         with PausedCollector():
-            self._catalog = catalog = Catalog(self._scope, last_rows, assume=assume)
+            self._catalog = catalog = Catalog(self._scope, last_rows, self._problems, assume=assume)
             check_pipeline(catalog, self._problems)
             self._selection = selection = Selection(catalog)
             self._declarer = Declarer(catalog, selection)

@@ -4,7 +4,9 @@ import marshal
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Final, Self
+from typing import Any, Self
+
+from longpole.model.options import TaskOptions
 
 # A place in the file: the keys that lead to it, then perhaps the text of an item in a list.
 KeyPath = tuple[str, ...]
@@ -14,42 +16,18 @@ Setting = str | tuple[str, str]
 # ("list", items), ("from", [task]) or ("glob", patterns).
 Axis = tuple[str, Sequence[str]]
 
-_EMPTY: Final[Mapping[str, Any]] = MappingProxyType({})
 
-
-class Declaration:
-    """The keys of one task. Those that it leaves out fall back on the class."""
+class Declaration(TaskOptions):
+    """The keys of one task."""
 
     run: str | None = None
-    description = ""
-    cwd = ""
-    env: Mapping[str, Setting] = _EMPTY
-    shell: str | None = None
+    env: Mapping[str, Setting] = MappingProxyType({})
     needs: Sequence[str] = ()
     after: Sequence[str] = ()
     when: Sequence[str] = ()
-    join: str | None = None
-    always = False
-    allow_failure = False
-    cleanup: str | None = None
-    branches: Sequence[str] = ()
     foreach: dict[str, Axis] | list[dict[str, str]] | None = None
     params: Sequence[str] | None = None
-    inputs: Sequence[str] | None = None
-    outputs: Sequence[str] = ()
-    writes: Sequence[str] = ()
-    isolated = False
-    retries = 0
-    retry_delay = 1.0
-    retry_on: Sequence[int | str] | None = None
-    timeout: float | None = None
-    resources: Mapping[str, int] = _EMPTY
-    cost: float | None = None
     phase: str | None = None
-    interactive = False
-
-    def __init__(self, keys: dict[str, Any]) -> None:
-        self.__dict__ = keys
 
 
 class Pipeline:

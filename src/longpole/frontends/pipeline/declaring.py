@@ -40,10 +40,8 @@ from longpole.frontends.pipeline.problems import Problems
 from longpole.frontends.pipeline.selection import Selection
 from longpole.frontends.pipeline.variables import joined
 from longpole.model.builder import GraphBuilder, Makers, refuse_taken
-from longpole.model.program import TERMINAL
 from longpole.model.spec import Call, TaskSpec
 
-_TRAIT_KEYS: Final = frozenset({"branches", "join", "always", "allow_failure", "resources", "interactive"})
 _STEP: Final = TaskSpec(Call(str))  # It has nothing to do but end, which is when the program grows.
 
 
@@ -56,7 +54,6 @@ class Declarer:
         self._followers: dict[str, list[str]] = {}  # By key, the steps whose instances may come after it.
         self._catalog = catalog
         self._selection = selection
-        self._shared_traits: dict[str, Traits] = {}
         self._gates: dict[str, tuple[str, list[str]]] = {}  # By family, its latest gate and their instances.
         self._in_phase: dict[str, list[str]] = {}
         self._round = 0
@@ -99,7 +96,7 @@ class Declarer:
 
     def _declare_task(self, instance: Instance, links: Links) -> None:
         declared, name, task = self._declared, instance.name, instance.task
-        traits = self._shared_traits.get(instance.key) or self._traits_of(instance)
+        traits = task.own_traits() if task.run is not None else task.own_traits()._replace(kind=Kind.GROUP)
         spec, family = instance.spec(traits), self._catalog.families.get(instance.key)
         declared.needs[name] = [self._port(port, name) for port in links.needs] if links.needs else ()
         if family or "@" in name:
@@ -135,21 +132,6 @@ class Declarer:
             if decider in self.waiters:
                 return f"its `when` names an instance of '{decider}', which could not be added"
         return ""
-
-    def _traits_of(self, instance: Instance) -> Traits:
-        task, traits = instance.task, PLAIN
-        if task.run is None or not _TRAIT_KEYS.isdisjoint(task.__dict__):
-            traits = Traits(
-                branches=task.branches,
-                join=task.join,
-                always=task.always,
-                allow_failure=task.allow_failure,
-                resources={**task.resources, TERMINAL: 1} if task.interactive else task.resources,
-                kind=Kind.GROUP if task.run is None else Kind.WORK,
-            )
-        if task.foreach is not None:
-            self._shared_traits[instance.key] = traits
-        return traits
 
     def _with_edges(self, traits: Traits, instance: Instance, links: Links, family: Family | None) -> Traits:
         name = instance.name

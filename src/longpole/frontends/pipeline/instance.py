@@ -7,7 +7,6 @@ from typing import Final
 
 from longpole.core.errors import TaskError, suggest
 from longpole.core.ids import TaskId
-from longpole.core.retry import NO_RETRY, RetryPolicy
 from longpole.core.traits import Traits
 from longpole.files import paths
 from longpole.files.walk import walk
@@ -24,9 +23,9 @@ from longpole.frontends.pipeline.variables import (
     known,
     mentioned,
 )
+from longpole.model.options import FILE_KEYS
 from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
-_FILE_KEYS: Final = frozenset({"inputs", "outputs", "writes", "isolated"})
 _VALUE: Final = Unknown()
 
 
@@ -98,7 +97,7 @@ class Instance(Binder):
         self.row = row
         self.is_prototype = task.foreach is not None and name == key
         self._scope = scope
-        if not _FILE_KEYS.isdisjoint(task.__dict__):
+        if not FILE_KEYS.isdisjoint(task.__dict__):
             self.files = Files(
                 task.inputs and self.patterns("inputs", task.inputs),
                 task.outputs and self.patterns("outputs", task.outputs),
@@ -113,17 +112,8 @@ class Instance(Binder):
         return TaskId(self.name, self.key, tuple(self.name[len(self.key) :].split("@")[1:]))
 
     def spec(self, traits: Traits) -> TaskSpec:
-        task = self.task
-        causes = None if task.retry_on is None else tuple(task.retry_on)
-        return TaskSpec(
-            Command(task.run or "", shell=self._shell, interactive=task.interactive),
-            self,
-            files=self.files,
-            traits=traits,
-            retry=RetryPolicy(task.retries, task.retry_delay, causes) if task.retries else NO_RETRY,
-            timeout=task.timeout,
-            cleanup=task.cleanup,
-        )
+        action = Command(self.task.run or "", shell=self._shell, interactive=self.task.interactive)
+        return self.task.spec(action, self, self.files, traits)
 
     def command(self, name: str, values: Values) -> Command:
         task, scope = self.task, self._scope

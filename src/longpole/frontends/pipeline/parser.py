@@ -12,7 +12,7 @@ from longpole.core.collector import PausedCollector
 from longpole.core.units import parse_duration, parse_size
 from longpole.frontends.pipeline import scalars
 from longpole.frontends.pipeline.declarations import Axis, KeyPath, Pipeline, Setting
-from longpole.frontends.pipeline.keys import IGNORED_PREFIX, TASK_KEYS, TOP_KEYS, VARIABLE_NAME, Form, Key
+from longpole.frontends.pipeline.keys import IGNORED_PREFIX, TASK_KEYS, TOP_KEYS, VARIABLE_NAME, Key
 from longpole.frontends.pipeline.problems import Problems
 from longpole.frontends.pipeline.reader import (
     Mistake,
@@ -57,23 +57,23 @@ class _PipelineReader(Reader):
         def map_of(read: _Read, example: str) -> _Read:
             return partial(self.mapping, read=read, wanted=f"a map, such as {example}")
 
-        readers: dict[Form, _Read] = {
-            Form.TEXT: lambda node, _: text(node),
-            Form.COMMAND: _command,
-            Form.NAMES: partial(self.listing, read=name),
-            Form.FLAG: scalar(scalars.flag, "true or false"),
-            Form.COUNT: scalar(scalars.count, "a whole number"),
-            Form.DURATION: scalar(parse_duration, _DURATION),
-            Form.TIME_LIMIT: scalar(scalars.time_limit, _DURATION),
-            Form.JOIN: scalar(scalars.join, "any or all"),
-            Form.RETRY_ON: partial(self.listing, read=_retry_cause),
-            Form.VARIABLES: map_of(_variable, "{NAME: value}"),
-            Form.SETTINGS: map_of(_setting, "{NAME: value}"),
-            Form.FOREACH: self._foreach,
-            Form.AMOUNTS: map_of(_amount, "{cpu: 4, db: 1}"),
-            Form.CAPACITIES: map_of(self._capacity, "{db: 1, gpu: [0, 1]}"),
-            Form.PHASES: map_of(self._phase, "{build: [], verify: [build]}"),
-            Form.TASKS: map_of(self._task, "{build: {run: make}}"),
+        readers: dict[str, _Read] = {
+            "text": lambda node, _: text(node),
+            "command": _command,
+            "names": partial(self.listing, read=name),
+            "flag": scalar(scalars.flag, "true or false"),
+            "count": scalar(scalars.count, "a whole number"),
+            "duration": scalar(parse_duration, _DURATION),
+            "time_limit": scalar(scalars.time_limit, _DURATION),
+            "join": scalar(scalars.join, "any or all"),
+            "retry_on": partial(self.listing, read=_retry_cause),
+            "variables": map_of(_variable, "{NAME: value}"),
+            "settings": map_of(_setting, "{NAME: value}"),
+            "foreach": self._foreach,
+            "amounts": map_of(_amount, "{cpu: 4, db: 1}"),
+            "capacities": map_of(self._capacity, "{db: 1, gpu: [0, 1]}"),
+            "phases": map_of(self._phase, "{build: [], verify: [build]}"),
+            "tasks": map_of(self._task, "{build: {run: make}}"),
         }
         self._top_key = self._key_reader(TOP_KEYS, readers)
         self._task_key = self._key_reader(TASK_KEYS, readers)
@@ -89,7 +89,7 @@ class _PipelineReader(Reader):
                 self.report((), mistake, root)
         return {}
 
-    def _key_reader(self, keys: Mapping[str, Key], readers: Mapping[Form, _Read]) -> _Read:
+    def _key_reader(self, keys: Mapping[str, Key], readers: Mapping[str, _Read]) -> _Read:
         by_word = {word: readers[key.form] for word, key in keys.items()}
 
         def read(node: Node, place: KeyPath) -> Any:

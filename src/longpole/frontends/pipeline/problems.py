@@ -13,7 +13,7 @@ class Problems:
     def __init__(self, path: str) -> None:
         self._path = path
         self._found: dict[tuple[int, int], list[str]] = {}
-        self._count = 0
+        self._searches = 0
 
     def __bool__(self) -> bool:
         return bool(self._found)
@@ -23,7 +23,6 @@ class Problems:
         here = self._found.setdefault(position, [])
         if message not in here and len(here) < 3:
             here.append(message)
-        self._count += 1
 
     def add_faults(self, pipeline: Pipeline, faults: Iterable[Fault]) -> None:
         """Leaves out those at a place that has been reported, since they are most likely the same mistake."""
@@ -34,7 +33,8 @@ class Problems:
 
     def suggest(self, typed: str, known: Iterable[str]) -> str:
         """The search for a near word is slow, so it stops once there is more than enough to fix."""
-        return suggest(typed, known) if self._count < _MOST_SHOWN else ""
+        self._searches += 1
+        return suggest(typed, known) if self._searches < _MOST_SHOWN else ""
 
     def check(self) -> None:
         if self._found:

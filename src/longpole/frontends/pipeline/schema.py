@@ -14,7 +14,6 @@ from longpole.frontends.pipeline.keys import (
     TASK_KEYS,
     TOP_KEYS,
     VARIABLE_NAME,
-    Form,
     Key,
 )
 
@@ -29,19 +28,19 @@ def pipeline_schema() -> _Schema:
         **_keyed(TOP_KEYS),
         "type": ["object", "null"],
         "patternProperties": {f"^{IGNORED_PREFIX}": {"description": "Ignored. A place for YAML anchors."}},
-        "definitions": {"task": _keyed(TASK_KEYS)} | {form.name.lower(): it for form, it in _forms().items()},
+        "definitions": {"task": _keyed(TASK_KEYS)} | _forms(),
     }
 
 
 def _keyed(keys: Mapping[str, Key]) -> _Schema:
     properties = {}
     for word, key in keys.items():
-        forms = [_named(key.form.name.lower()), *([] if key.needs_value else [{"type": "null"}])]
+        forms = [_named(key.form), *([] if key.needs_value else [{"type": "null"}])]
         properties[word] = {"description": key.description, "anyOf": forms}
     return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
-def _forms() -> dict[Form, _Schema]:
+def _forms() -> dict[str, _Schema]:
     text = {"type": ["string", "number", "boolean", "null"]}
     names = _one_or_many(text)
     count = {"type": ["integer", "string"], "minimum": 0, "pattern": r"^\s*[0-9]+(\.0)?\s*$"}
@@ -61,24 +60,22 @@ def _forms() -> dict[Form, _Schema]:
     filled = {"minProperties": 1}
     units = {"type": "array", "items": text}
     return {
-        Form.TEXT: text,
-        Form.COMMAND: text,
-        Form.NAMES: names,
-        Form.FLAG: {"type": ["boolean", "string"], "pattern": rf"^\s*({flag_words})\s*$"},
-        Form.COUNT: count,
-        Form.DURATION: duration,
-        Form.TIME_LIMIT: duration | {"exclusiveMinimum": 0},
-        Form.JOIN: {"enum": list(JOINS)},
-        Form.RETRY_ON: _one_or_many(_either(exit_code, {"const": "timeout"})),
-        Form.VARIABLES: _variables(text),
-        Form.SETTINGS: _variables(setting),
-        Form.FOREACH: _either(
-            _variables(axis) | filled, {"type": "array", "items": _variables(text) | filled}
-        ),
-        Form.AMOUNTS: _map_of(count) | {"properties": size},
-        Form.CAPACITIES: _map_of(_either(count, units)) | {"properties": size | {"cpu": False}},
-        Form.PHASES: _map_of(names),
-        Form.TASKS: _map_of(_either(_named("task"), text)),
+        "text": text,
+        "command": text,
+        "names": names,
+        "flag": {"type": ["boolean", "string"], "pattern": rf"^\s*({flag_words})\s*$"},
+        "count": count,
+        "duration": duration,
+        "time_limit": duration | {"exclusiveMinimum": 0},
+        "join": {"enum": list(JOINS)},
+        "retry_on": _one_or_many(_either(exit_code, {"const": "timeout"})),
+        "variables": _variables(text),
+        "settings": _variables(setting),
+        "foreach": _either(_variables(axis) | filled, {"type": "array", "items": _variables(text) | filled}),
+        "amounts": _map_of(count) | {"properties": size},
+        "capacities": _map_of(_either(count, units)) | {"properties": size | {"cpu": False}},
+        "phases": _map_of(names),
+        "tasks": _map_of(_either(_named("task"), text)),
     }
 
 

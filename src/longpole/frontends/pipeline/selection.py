@@ -22,14 +22,7 @@ class Selection:
         self._handlers: dict[str, list[Target]] = {}  # By the task or family that they watch.
         self._coming_along: list[Target] = []
         self._came_along: set[str] = set()
-        tasks = catalog.scope.pipeline.tasks
-        if any(
-            name.endswith(_FAILED)
-            for task in tasks.values()
-            if task.when or task.needs
-            for name in (*task.when, *task.needs)
-        ):
-            self.note_handlers(catalog.everything())
+        self.note_handlers(catalog.everything())
 
     def has(self, name: Target) -> bool:
         return name in self.batch or name in self.earlier
@@ -96,12 +89,9 @@ class Selection:
 
 def watched_by(instance: Instance, catalog: Catalog) -> list[Text]:
     """The tasks whose failure it handles."""
-    task, tasks = instance.task, catalog.scope.pipeline.tasks
-    entries = [("when", text) for text in task.when] + [
-        ("needs", text) for text in task.needs if text not in tasks
-    ]
-    return [
-        instance.reference(text.removesuffix(_FAILED), key, text)
-        for key, text in entries
-        if text.endswith(_FAILED)
-    ]
+    task, found = instance.task, []
+    for key, texts in (("when", task.when), ("needs", task.needs)):
+        for text in texts:
+            if text.endswith(_FAILED) and (key == "when" or text not in catalog.scope.pipeline.tasks):
+                found.append(instance.reference(text.removesuffix(_FAILED), key, text))
+    return found

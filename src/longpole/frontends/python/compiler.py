@@ -12,12 +12,13 @@ from longpole.core.traits import PLAIN, Kind
 from longpole.files import paths
 from longpole.frontends.python.arguments import ATOMS, lift, refuse_lazy_nodes
 from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
-from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node
+from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node, Settled
 from longpole.frontends.python.tasks import Task
 from longpole.model.builder import GraphBuilder, refuse_taken
 from longpole.model.functions import code_of
+from longpole.model.options import FILE_KEYS
 from longpole.model.program import TERMINAL, Growth, Program
-from longpole.model.spec import Call, TaskSpec, Values
+from longpole.model.spec import Call, Files, TaskSpec, Values
 
 if TYPE_CHECKING:
     from longpole.model.implied import Producers
@@ -54,9 +55,8 @@ class NodeProgram(Program):
             targets = [naming.names[node] for node in wanted]
             specs = list(map(declared.specs.get, graph.names))
         super().__init__(graph, specs, root=root, resources={TERMINAL: 1}, targets=targets)
-        self._kept = set(targets) if keep_values else set()
-        self.kept = self._kept
-        naming.captured.update(self._kept)
+        self.kept: set[str] = set(targets) if keep_values else set()
+        naming.captured.update(self.kept)
         self._keep_pinned()
         self._serial_at_start = LATEST_SERIAL[0]
 
@@ -218,7 +218,7 @@ class NodeProgram(Program):
             declared.costs[name] = settings.cost
         if traits.branches:
             self.naming.captured.add(name)
-        if "cleanup" in settings.others:
+        if settings.cleanup is not None:
             refuse_taken(TaskId.parse(name).cleanup().name, self.naming.nodes)
             declared.add_cleanup(TaskId.parse(name), declared.specs[name])
             if declared.specs[name].is_command:  # Its clean-up has the same variables.
@@ -262,7 +262,7 @@ class NodeProgram(Program):
         self._pinned.update(value for value in candidates if type(value) is Node)
 
     def _keep_pinned(self) -> None:
-        self._kept.update(self.naming.names[node] for node in self._pinned if node in self.naming.names)
+        self.kept.update(self.naming.names[node] for node in self._pinned if node in self.naming.names)
 
     def _refuse_dropped(self, needs: Iterable[Node[Any]]) -> None:
         for need in needs:
@@ -275,16 +275,11 @@ class NodeProgram(Program):
 
 
 def _spec_of(task: Maker, binder: NodeBinder | None, root: str) -> TaskSpec:
-    settings, others = task.settings, dict(task.settings.others)
-    if callable(cleanup := others.get("cleanup")):
+    said, files = task.settings, None
+    if not FILE_KEYS.isdisjoint(vars(said)):
+        files = Files(said.inputs, said.outputs, said.writes, said.isolated).tidied(root)
+    if callable(cleanup := vars(said).get("cleanup")):
         undo = cleanup if isinstance(cleanup, Task) else Task(cleanup, {})
-        others["cleanup"] = _spec_of(undo()._task, None, root)  # The call refuses a function with arguments.
-    return TaskSpec(
-        settings.command or Call(task.fn, executor=settings.executor),
-        binder,
-        files=settings.files and settings.files.tidied(root),
-        traits=settings.traits,
-        retry=settings.retry,
-        timeout=settings.timeout,
-        **others,
-    )
+        # The call refuses a function that takes arguments.
+        said = Settled(vars(said) | {"cleanup": _spec_of(undo()._task, None, root)})
+    return said.spec(said.command or Call(task.fn, executor=said.executor), binder, files, said.traits)

@@ -5,9 +5,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, Final, Generic, NamedTuple, NoReturn, TypeVar
 
 from longpole.core.errors import GraphError, some_names, suggest
-from longpole.core.retry import RetryPolicy
 from longpole.core.traits import FAILED_BRANCH, Traits
-from longpole.model.spec import Command, Files
+from longpole.model.options import TaskOptions
+from longpole.model.spec import Command
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -23,22 +23,14 @@ class Branch(NamedTuple):
     name: str
 
 
-class Settled(NamedTuple):
-    """The options of a task, converted and put together."""
-
+class Settled(TaskOptions):
+    name: str | None = None
     executor: str  # For a call.
-    command: Command | None  # Without its variables, which may be nodes.
-    name: str | None
-    description: str
-    traits: Traits  # All but the edges, which have no names yet.
-    needs: Sequence["Node[Any] | Branch"]
-    after: Sequence["Node[Any]"]
-    when: Sequence[Branch]
-    cost: float | None
-    retry: RetryPolicy
-    timeout: float | None
-    files: Files | None
-    others: Mapping[str, Any]  # Those that a `TaskSpec` takes as they are.
+    command: Command | None = None  # Without its variables, which may be nodes.
+    traits: Traits
+    needs: Sequence["Node[Any] | Branch"] = ()
+    after: Sequence["Node[Any]"] = ()
+    when: Sequence[Branch] = ()
     is_plain: bool  # Its arguments say all that the graph needs to know.
 
 

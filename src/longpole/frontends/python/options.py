@@ -3,16 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
-from types import MappingProxyType
 from typing import Any, Final, Literal, TypedDict
 
 from longpole.core.errors import GraphError, suggest
-from longpole.core.retry import NO_RETRY, RetryOn, RetryPolicy
-from longpole.core.traits import PLAIN, Traits
+from longpole.core.retry import RetryOn
 from longpole.core.units import parse_duration, parse_size
 from longpole.frontends.python.nodes import Branch, Node, Settled
-from longpole.model.program import TERMINAL
-from longpole.model.spec import Command, Files
+from longpole.model.spec import Command
 
 Duration = float | str
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -148,10 +145,7 @@ _CONVERTERS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "isolated": _flag,
 }
 _FOR_COMMANDS_ONLY: Final = ShellOptions.__optional_keys__ - Options.__optional_keys__
-_TRAITS: Final = frozenset({"branches", "join", "always", "allow_failure"})
-_AS_THEY_ARE: Final = frozenset({"cache", "cleanup"})
-_NOT_PLAIN: Final = _TRAITS | {"needs", "after", "when", "cleanup", "cost"}
-_ASYNC_RESOURCES: Final = MappingProxyType({"cpu": 0, "io": 1})
+_PLAIN_KEYS: Final = frozenset({"name", "executor", "retries", "retry_delay", "retry_on", "timeout", "cache"})
 
 
 def convert(task: str, options: Mapping[str, Any], *, for_command: bool = False) -> dict[str, Any]:
@@ -175,34 +169,13 @@ def settle(
     task: str, converted: Mapping[str, Any], natural_executor: str, script: str | None = None
 ) -> Settled:
     """Puts converted options together."""
-    options = {key: value for key, value in converted.items() if value is not None}
-    get = options.get
-    executor = get("executor", natural_executor)
-    if executor == "async" and natural_executor != "async":
-        raise GraphError(f"task '{task}': executor='async' needs an `async def` function", task)
-    resources = {**(_ASYNC_RESOURCES if executor == "async" else {}), **get("resources", {})}
-    if get("interactive"):
-        resources[TERMINAL] = 1
-    said = {key: options[key] for key in _TRAITS.intersection(options)}
-    files = None
-    if not {"inputs", "outputs", "writes", "isolated"}.isdisjoint(options):
-        files = Files(get("inputs"), get("outputs", ()), get("writes", ()), get("isolated", False))
-    command = None
+    said = Settled({key: value for key, value in converted.items() if value is not None})
+    said.is_plain = _PLAIN_KEYS.issuperset(vars(said))
+    if vars(said).setdefault("executor", natural_executor) == "async":
+        if natural_executor != "async":
+            raise GraphError(f"task '{task}': executor='async' needs an `async def` function", task)
+        said.resources, said.is_plain = {"cpu": 0, "io": 1, **said.resources}, False
     if script is not None:
-        command = Command(script, get("cwd", ""), shell=get("shell"), interactive=get("interactive", False))
-    return Settled(
-        executor,
-        command,
-        get("name"),
-        get("description", ""),
-        Traits(resources=resources, **said) if resources or said else PLAIN,
-        get("needs", ()),
-        get("after", ()),
-        get("when", ()),
-        get("cost"),
-        RetryPolicy(get("retries", 0), get("retry_delay", NO_RETRY.delay), get("retry_on")),
-        get("timeout"),
-        files,
-        {key: options[key] for key in _AS_THEY_ARE.intersection(options)},
-        not (resources or files) and _NOT_PLAIN.isdisjoint(options),
-    )
+        said.command = Command(script, said.cwd, shell=said.shell, interactive=said.interactive)
+    said.traits = said.own_traits()
+    return said

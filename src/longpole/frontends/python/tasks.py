@@ -159,5 +159,5 @@ def merge(*nodes: Node[T], name: str | None = None) -> Node[list[T]]:
         if type(node) is not Node:
             raise TypeError(f"merge takes nodes, not {type(node).__name__}; for a list, write merge(*nodes)")
     maker: Task[..., Any] = Task(_merge, {"name": name})
-    maker.settings = maker.settings._replace(traits=MERGE_TRAITS, is_plain=False)
+    maker.settings.traits, maker.settings.is_plain = MERGE_TRAITS, False
     return Node(maker, nodes, _NO_KEYWORDS, list(nodes))
