@@ -57,5 +57,5 @@ def test_the_branch_chosen_replaces_the_one_assumed():
 
 def test_added_tasks_count():
     run = Run(graph_of({"t@1": (4, "")}))
-    run.machine.add(Addition({"t@2": [], "late": ["t@2"]}, {"late": 10}))
+    run.machine.add(Addition({"t@2": [], "late": ["t@2"]}, {"t@2": 4, "late": 10}))
     assert run.left() == 18

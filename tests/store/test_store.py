@@ -43,7 +43,7 @@ def test_history_follows_a_slower_task_and_forgets_an_edited_one(tmp_path):
                 store.database.write(store.history.adding([("t", store.version_digest(version), seconds)]))
             return store.timings()["t"].median
 
-        store.import_timings({"t": 50})
+        store.database.write(store.history.importing({"t": 50}))
         assert store.timings(lambda name: "any")["t"].median == 50
         assert median_after("v1", 1) == 1
         assert median_after("v1", *[1] * 30, 9, 9) == 1
@@ -59,7 +59,7 @@ def test_failures_stay_out_of_history_and_the_record_is_whole(project):
     project.tasks({"good": {"run": "true"}, "bad": bad, "never": {"needs": ["bad"], "run": "true"}})
     project.run("-j", "3")
     with Store(project / ".longpole", "longpole.yaml", read_only=True) as store:
-        assert list(store.timings()) == ["good"] and store.overhead().startup > 0
+        assert list(store.timings()) == ["good"] and store.history.overhead().startup > 0
         record = store.last_run()
     good, bad, never = record.tasks
     assert (record.status, record.jobs) == ("failed", 3)
@@ -191,7 +191,10 @@ def test_a_folder_on_a_network_says_so_and_works(tmp_path, monkeypatch):
     monkeypatch.setattr("longpole.store.database.network_type", lambda folder: "nfs4")
     notices = []
     with Store(tmp_path, "p", notice=notices.append) as store:
-        assert store.import_timings({"t": 5}) and not (tmp_path / "state.db-wal").exists()
+        assert (
+            store.database.write(store.history.importing({"t": 5}))
+            and not (tmp_path / "state.db-wal").exists()
+        )
         with Store(tmp_path, "p", read_only=True) as looker:
             assert looker.timings()["t"].median == 5
     assert len(notices) == 1 and "network file system (nfs4)" in notices[0]

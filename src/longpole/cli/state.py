@@ -75,12 +75,12 @@ def history(args: Namespace) -> int:
         data = sys.stdin.buffer.read() if args.timings == "-" else read_file(args.timings)
         medians = parse_timings(data, args.timings)
         with open_project(args, read_only=False) as project:
-            if not project.store.import_timings(medians):
+            if not project.store.database.write(project.store.history.importing(medians)):
                 return 1
         warn(f"imported the durations of {counted(len(medians), 'task')}")
         return 0
     with open_project(args) as project:
-        rows = project.store.history_rows()
+        rows = project.store.history.rows()
     if args.action == "export":
         text = format_timings({row.name: row.median for row in rows}).rstrip("\n") + "\n"
         if args.timings in (None, "-"):

@@ -14,11 +14,3 @@ def amdahl(p: float, n: float) -> float:
     p = min(max(p, 0.0), 1.0)
     time = (1 - p) + p / n
     return 1 / time if time else inf
-
-
-def workers_worth_adding(p: float, min_gain: float, most: int) -> int:
-    """The count reached by adding workers while each adds at least `min_gain` to the speed-up."""
-    workers = 1
-    while workers < most and amdahl(p, workers + 1) - amdahl(p, workers) >= min_gain:
-        workers += 1
-    return workers

@@ -15,8 +15,8 @@ def assume(
     resources: Capacities,
     hits: Collection[int],
     last_branches: Mapping[str, str],
-) -> tuple[Scenario, set[int]]:
-    """A run in which nothing fails, and the tasks that it prunes. Those and the hits take no time in it."""
+) -> Scenario:
+    """A run in which nothing fails. Pruned tasks and hits take no time in it."""
     branches = assumed_branches(graph, ticks, last_branches)
     scenario = Scenario(graph, ticks, resources, branches, dict.fromkeys(hits, CACHED))
     pruned: set[int] = set()
@@ -29,7 +29,7 @@ def assume(
         for task in (*pruned, *hits):
             ticks[task] = 0
     reached = {task: branch for task, branch in branches.items() if task not in pruned}
-    return scenario._replace(ticks=ticks, branches=reached), pruned
+    return scenario._replace(ticks=ticks, branches=reached, pruned=frozenset(pruned))
 
 
 def assumed_branches(graph: Graph, ticks: Sequence[int], last_branches: Mapping[str, str]) -> dict[int, str]:

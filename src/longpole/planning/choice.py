@@ -41,7 +41,7 @@ def choose_order(
     from longpole.planning.assumptions import assume
     from longpole.planning.search import search
 
-    scenario, _ = assume(graph, estimates.ticks, resources, hits(), branches or {})
+    scenario = assume(graph, estimates.ticks, resources, hits(), branches or {})
     return search(scenario, order, jobs, estimates.spreads, first, effort)
 
 

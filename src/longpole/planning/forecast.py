@@ -5,21 +5,16 @@ from collections.abc import Mapping
 from longpole.core.graph import Graph
 from longpole.core.order import TICKS_PER_SECOND, order_by
 from longpole.core.states import RUNNING, SUCCEEDED
-from longpole.core.traits import Kind
 from longpole.planning.assumptions import assumed_branches
-from longpole.planning.costs import Estimates, Estimator, ticks_or_defaults, to_ticks
+from longpole.planning.costs import Estimates, ticks_or_defaults, to_ticks
 from longpole.planning.simulation import Scenario, simulate
 from longpole.planning.snapshot import Snapshot
 
 
 def ticks_with_added(graph: Graph, estimates: Estimates) -> list[int]:
-    """The estimates, followed by those of tasks that were added since."""
+    """The estimates, followed by the costs that the run gave to tasks that it has added since."""
     ticks = list(ticks_or_defaults(graph, estimates))
-    estimator = Estimator(graph)
-    for task in range(len(ticks), len(graph.names)):
-        works = graph.traits(task).kind is Kind.WORK
-        ticks.append(to_ticks(estimator.seconds(graph.names[task], graph.costs[task])) if works else 0)
-    return ticks
+    return ticks + [to_ticks(cost or 0.0) for cost in graph.costs[len(ticks) :]]
 
 
 def time_left(snapshot: Snapshot, elapsed: Mapping[int, float]) -> float:

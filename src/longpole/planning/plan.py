@@ -13,7 +13,7 @@ from longpole.core.resources import Capacities, check_demand, totals
 from longpole.core.topology import longest_lead_ups
 from longpole.core.traits import Kind
 from longpole.core.units import format_duration
-from longpole.planning.amdahl import amdahl, workers_worth_adding
+from longpole.planning.amdahl import amdahl
 from longpole.planning.assumptions import assume
 from longpole.planning.bounds import Bounds
 from longpole.planning.budget import simulation_steps
@@ -144,7 +144,7 @@ class Plan:
 
     @cached_property
     def total_cost(self) -> float:
-        return self._total_ticks / TICKS_PER_SECOND
+        return sum(self._scenario.ticks) / TICKS_PER_SECOND
 
     @cached_property
     def costs(self) -> dict[str, float]:
@@ -161,13 +161,15 @@ class Plan:
 
     @cached_property
     def parallel_fraction(self) -> float:
-        total = self._total_ticks
+        total = sum(self._scenario.ticks)
         return (total - self._critical_ticks) / total if total else 0.0
 
     @cached_property
     def amdahl(self) -> Amdahl:
-        p = self.parallel_fraction
-        jobs = workers_worth_adding(p, self._min_gain, min(self._cap, max(map(len, self.waves), default=0)))
+        """Workers are added while each adds at least `min_gain` to the speed-up."""
+        p, most, jobs = self.parallel_fraction, min(self._cap, max(map(len, self.waves), default=0)), 1
+        while jobs < most and amdahl(p, jobs + 1) - amdahl(p, jobs) >= self._min_gain:
+            jobs += 1
         return Amdahl(amdahl(p, jobs), amdahl(p, inf), jobs)
 
     # Simulation
@@ -254,17 +256,17 @@ class Plan:
     @cached_property
     def guesses(self) -> list[str]:
         """Tasks that will run and have no history or cost of their own."""
-        free = self._pruned.union(self._hits)
+        free = {*self._scenario.pruned, *self._hits}
         guessed = (task for task in self._estimates.guessed if task not in free)
         return self._names([task for task in guessed if self.graph.traits(task).kind is Kind.WORK])
 
     @cached_property
     def cached(self) -> list[str]:
-        return self._names(set(self._hits) - self._pruned)
+        return self._names(set(self._hits) - self._scenario.pruned)
 
     @cached_property
     def pruned(self) -> list[str]:
-        return self._names(self._pruned)
+        return self._names(self._scenario.pruned)
 
     @cached_property
     def branches(self) -> dict[str, str]:
@@ -283,17 +285,9 @@ class Plan:
     # In ticks and indexes
 
     @cached_property
-    def _assumed(self) -> tuple[Scenario, set[int]]:
+    def _scenario(self) -> Scenario:
         ticks = ticks_or_defaults(self.graph, self._estimates)
         return assume(self.graph, ticks, self.resources, self._hits, self._last_branches)
-
-    @property
-    def _scenario(self) -> Scenario:
-        return self._assumed[0]
-
-    @property
-    def _pruned(self) -> set[int]:
-        return self._assumed[1]
 
     @cached_property
     def _remaining(self) -> list[int]:
@@ -304,12 +298,8 @@ class Plan:
         return max(self._remaining, default=0)
 
     @cached_property
-    def _total_ticks(self) -> int:
-        return sum(self._scenario.ticks)
-
-    @cached_property
     def _path(self) -> list[int]:
-        graph, remaining, pruned = self.graph, self._remaining, self._pruned
+        graph, remaining, pruned = self.graph, self._remaining, self._scenario.pruned
         path = []
         choices = [task for task, count in enumerate(graph.wait_counts) if not count]
         while choices:
@@ -327,7 +317,7 @@ class Plan:
     def _curve(self) -> Curve:
         graph, ticks = self.graph, self._scenario.ticks
         slotless = [task for task, rule in graph.rules.items() if rule.traits.resources.get("cpu") == 0]
-        work = self._total_ticks - sum(map(ticks.__getitem__, slotless))
+        work = sum(ticks) - sum(map(ticks.__getitem__, slotless))
         return Curve(
             lambda jobs: self._simulate(self.policy, jobs, 1 / self._most_jobs).makespan,
             lambda jobs: max(self._critical_ticks, work // jobs),

@@ -24,6 +24,7 @@ class Scenario(NamedTuple):
     resources: Capacities = MappingProxyType({})
     branches: Mapping[int, str] = MappingProxyType({})  # What each decider chooses.
     settled: Mapping[int, int] = MappingProxyType({})  # Tasks that end at once and in no slot, in this state.
+    pruned: frozenset[int] = frozenset()  # The tasks that those choices are known to skip.
 
 
 class Schedule(NamedTuple):
@@ -38,7 +39,7 @@ class Schedule(NamedTuple):
 
 def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
     """Tasks that end at the same instant all end before any starts."""
-    graph, ticks, resources, branches, settled = scenario
+    graph, ticks, resources, branches, settled, _ = scenario
     machine = Machine(graph, order, jobs, resources, checks=settled.__contains__ if settled else None)
     take, end, aside, notices = machine.take, machine.end, machine.aside, machine.notices
     ends = [NEVER] * len(ticks)

@@ -51,7 +51,7 @@ def make_plan(
 
         settings["conflicts"] = find_conflicts(program, choices.resources)
     cpus = usable_cpus()
-    startup, per_command = store.overhead() if store and history else (0.0, 0.0)
+    startup, per_command = store.history.overhead() if store and history else (0.0, 0.0)
     return kind(
         graph,
         estimates,

@@ -72,6 +72,7 @@ class History:
             yield self._notes.put("durations", durations)
 
     def importing(self, medians: Mapping[str, float]) -> Iterator[Statement]:
+        """Replaces what is known of these tasks."""
         summaries = self._notes.get("timings") or {}
         summaries.update((name, (float(seconds), 0.0, _IMPORTED)) for name, seconds in medians.items())
         yield self._notes.put("timings", summaries)

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Self
 
 from longpole.core.errors import UsageError
@@ -16,7 +16,7 @@ from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
 from longpole.store.eviction import Eviction
 from longpole.store.folder import BLOBS, LOGS
-from longpole.store.history import History, Overhead
+from longpole.store.history import History
 from longpole.store.journal import Journal
 from longpole.store.logs import Logs
 from longpole.store.memo import Memo
@@ -24,7 +24,7 @@ from longpole.store.notes import Notes
 from longpole.store.results import Results
 
 if TYPE_CHECKING:
-    from longpole.store.records import CacheSummary, HistoryRow, RunRecord
+    from longpole.store.records import CacheSummary, RunRecord
 
 
 def _to_stderr(message: str) -> None:
@@ -91,16 +91,6 @@ class Store:
         return self.history.timings(
             lambda name: None if (version := versions(name)) is None else self.version_digest(version)
         )
-
-    def import_timings(self, medians: Mapping[str, float]) -> bool:
-        """Replaces what is known of these tasks. Returns whether it could be written."""
-        return self.database.write(self.history.importing(medians))
-
-    def history_rows(self) -> "list[HistoryRow]":
-        return self.history.rows()
-
-    def overhead(self) -> Overhead:
-        return self.history.overhead()
 
     def last_run(self) -> "RunRecord | None":
         from longpole.store.replay import replay

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from longpole.views.terminal.progress import LiveRun
+from longpole.project.launch import Launch
 from longpole.views.terminal_text import is_capable_terminal
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def run_view(
-    run: LiveRun, *, as_json: bool, resume_command: str | None, library: bool = False
+    run: Launch, *, as_json: bool, resume_command: str | None, library: bool = False
 ) -> "JsonView | PlainView":
     """A listener that must be closed however the run ends. With `library`, all goes to standard error."""
     if as_json:

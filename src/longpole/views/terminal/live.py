@@ -4,8 +4,8 @@ from threading import Event as Flag
 from threading import Thread
 from typing import Final, TextIO
 
+from longpole.project.launch import Launch
 from longpole.views.terminal.plain import PlainView
-from longpole.views.terminal.progress import LiveRun
 from longpole.views.terminal.screen import Screen
 from longpole.views.terminal.streams import ERR
 
@@ -17,7 +17,7 @@ _FRAME_SECONDS: Final = 0.1
 class LiveView(PlainView):
     """Events only update counts. A thread of its own does all the drawing."""
 
-    def __init__(self, out: TextIO, err: TextIO, *, resume_command: str | None, run: LiveRun) -> None:
+    def __init__(self, out: TextIO, err: TextIO, *, resume_command: str | None, run: Launch) -> None:
         self._screen = Screen(out, err)
         self._closed = Flag()
         super().__init__(self._screen, names=run.program.graph, resume_command=resume_command, run=run)
@@ -27,7 +27,7 @@ class LiveView(PlainView):
         self._closed.set()
         super().close()
 
-    def _keep_drawing(self, run: LiveRun) -> None:
+    def _keep_drawing(self, run: Launch) -> None:
         if self._closed.wait(_FIRST_FRAME_SECONDS):
             return
         from longpole.views.terminal.live_frame import Frames

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from longpole.core.states import State
 from longpole.core.units import format_duration
+from longpole.project.launch import Launch
 from longpole.views.terminal.outlook import Outlook, Running
-from longpole.views.terminal.progress import LiveRun, Progress
+from longpole.views.terminal.progress import Progress
 from longpole.views.terminal_text import printable
 from longpole.views.wording import tally
 
@@ -26,7 +27,7 @@ _COUNT_STYLES: Final = {State.FAILED: "red", State.CACHED: "", State.SKIPPED: ""
 class Frames:
     """Names only ever become `Text`, so rich never reads them as markup."""
 
-    def __init__(self, run: LiveRun, progress: Progress, terminal: TextIO, *, colour: bool) -> None:
+    def __init__(self, run: Launch, progress: Progress, terminal: TextIO, *, colour: bool) -> None:
         self._progress = progress
         self._outlook = Outlook(run, progress)
         self._console = Console(file=terminal, color_system="standard" if colour else None)

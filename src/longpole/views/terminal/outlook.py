@@ -8,7 +8,8 @@ from longpole.core.order import TICKS_PER_SECOND, remaining_paths
 from longpole.core.states import SUCCEEDED
 from longpole.core.traits import Kind
 from longpole.planning.snapshot import Snapshot
-from longpole.views.terminal.progress import LiveRun, Progress
+from longpole.project.launch import Launch
+from longpole.views.terminal.progress import Progress
 
 # A running task is critical if the path ahead of it is at least this share of the longest such path.
 _CRITICAL_SHARE: Final = 0.95
@@ -29,7 +30,7 @@ class Running(NamedTuple):
 class Outlook:
     """Reads snapshots of the run, on a thread of its own. With no estimates it foretells nothing."""
 
-    def __init__(self, run: LiveRun, progress: Progress) -> None:
+    def __init__(self, run: Launch, progress: Progress) -> None:
         self.will_grow = False  # A fan-out is still to come, and the time left does not count it.
         self._run = run
         self._progress = progress

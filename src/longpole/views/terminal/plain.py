@@ -17,9 +17,10 @@ from longpole.core.events import (
     TaskSucceeded,
 )
 from longpole.core.units import format_duration
+from longpole.project.launch import Launch
 from longpole.views.terminal.failures import Failures, what_happened
 from longpole.views.terminal.labels import GitHubOutput, GitHubStreams, LabelledOutput
-from longpole.views.terminal.progress import LiveRun, Progress
+from longpole.views.terminal.progress import Progress
 from longpole.views.terminal.streams import ERR, Streams
 from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, printable
 from longpole.views.wording import tally
@@ -41,7 +42,7 @@ class PlainView:
         *,
         names: Iterable[str],
         resume_command: str | None,
-        run: LiveRun | None = None,
+        run: Launch | None = None,
     ) -> None:
         self._run = run
         self._progress = Progress()

@@ -1,8 +1,5 @@
 """What the views know of a run that is under way."""
 
-from collections.abc import Callable
-from typing import Protocol
-
 from longpole.core.events import (
     BranchChosen,
     Event,
@@ -16,10 +13,7 @@ from longpole.core.events import (
     TaskStarted,
     TaskSucceeded,
 )
-from longpole.core.resources import Capacities
 from longpole.core.states import State
-from longpole.model.program import Program
-from longpole.planning.snapshot import Snapshot
 
 _STATE_AFTER: dict[type[Event], State] = {
     TaskSucceeded: State.SUCCEEDED,
@@ -28,21 +22,6 @@ _STATE_AFTER: dict[type[Event], State] = {
     TaskSkipped: State.SKIPPED,
     TaskCancelled: State.CANCELLED,
 }
-
-
-class LiveRun(Protocol):
-    """The part of a launch that views read."""
-
-    @property
-    def program(self) -> Program: ...
-    @property
-    def jobs(self) -> int: ...
-    @property
-    def resources(self) -> Capacities: ...
-    @property
-    def is_stopping(self) -> bool: ...
-
-    def request_snapshot(self, receive: Callable[[Snapshot], object]) -> None: ...
 
 
 class Progress:

@@ -9,7 +9,8 @@ from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.units import format_duration
 from longpole.planning.costs import Estimates
 from longpole.planning.plan import Plan
-from longpole.views.terminal.progress import LiveRun, Progress
+from longpole.project.launch import Launch
+from longpole.views.terminal.progress import Progress
 from longpole.views.terminal_text import printable
 from longpole.views.wording import long_pole_steps
 
@@ -20,7 +21,7 @@ _NEARLY_ALL: Final = 0.9
 _LEAST_GAIN: Final = 0.15
 
 
-def hindsight(run: LiveRun, progress: Progress, finished: RunFinished) -> list[str]:
+def hindsight(run: Launch, progress: Progress, finished: RunFinished) -> list[str]:
     graph, spent = run.program.graph, progress.spent
     ticks = [round(spent.get(name, 0.0) * TICKS_PER_SECOND) for name in graph.names]
 
