@@ -5,51 +5,33 @@ Names are imported on first use, so that the command and worker processes load o
 
 TYPE_CHECKING = False  # Spares importing `typing`. Type checkers take it to be true.
 if TYPE_CHECKING:
-    from longpole.api.plans import Plan, plan
-    from longpole.api.result import Result, RunFailed
-    from longpole.api.running import run, run_async, run_graph, run_graph_async
-    from longpole.api.scheduler import Scheduler
-    from longpole.core.errors import CommandFailed, CycleError, GraphError, TaskError, TaskTimeout, UsageError
-    from longpole.core.events import Event
-    from longpole.core.graph import Graph
-    from longpole.core.retry import Retry
-    from longpole.core.states import State
-    from longpole.executors.python.context import Context, context
-    from longpole.frontends.python.nodes import Node
-    from longpole.frontends.python.tasks import Task, merge, shell, task
-    from longpole.planning.amdahl import amdahl
+    from longpole.api.plans import Plan as Plan, plan as plan
+    from longpole.api.result import Result as Result, RunFailed as RunFailed
+    from longpole.api.running import (
+        run as run,
+        run_async as run_async,
+        run_graph as run_graph,
+        run_graph_async as run_graph_async,
+    )
+    from longpole.api.scheduler import Scheduler as Scheduler
+    from longpole.core.errors import (
+        CommandFailed as CommandFailed,
+        CycleError as CycleError,
+        GraphError as GraphError,
+        TaskError as TaskError,
+        TaskTimeout as TaskTimeout,
+        UsageError as UsageError,
+    )
+    from longpole.core.events import Event as Event
+    from longpole.core.graph import Graph as Graph
+    from longpole.core.retry import Retry as Retry
+    from longpole.core.states import State as State
+    from longpole.executors.python.context import Context as Context, context as context
+    from longpole.frontends.python.nodes import Node as Node
+    from longpole.frontends.python.tasks import Task as Task, merge as merge, shell as shell, task as task
+    from longpole.planning.amdahl import amdahl as amdahl
 
 __version__ = "0.1.0"
-
-__all__ = [
-    "CommandFailed",
-    "Context",
-    "CycleError",
-    "Event",
-    "Graph",
-    "GraphError",
-    "Node",
-    "Plan",
-    "Result",
-    "Retry",
-    "RunFailed",
-    "Scheduler",
-    "State",
-    "Task",
-    "TaskError",
-    "TaskTimeout",
-    "UsageError",
-    "amdahl",
-    "context",
-    "merge",
-    "plan",
-    "run",
-    "run_async",
-    "run_graph",
-    "run_graph_async",
-    "shell",
-    "task",
-]
 
 _HOMES = {
     "api.plans": ("Plan", "plan"),
@@ -68,6 +50,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:  # Hidden, or a type checker would accept any misspelt name.
+    __all__ = [name for names in _HOMES.values() for name in names]
 
     def __getattr__(name):
         for home, names in _HOMES.items():

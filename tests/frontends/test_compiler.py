@@ -5,8 +5,7 @@ from itertools import combinations
 
 import networkx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from longpole import UsageError
 from longpole.frontends.pipeline.compiler import PipelineProgram

@@ -5,8 +5,7 @@ import marshal
 
 import jsonschema
 from frontends.samples import EVERY_KEY, recorded_workflow
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from longpole.core.errors import UsageError
 from longpole.frontends.pipeline.keys import TASK_KEYS, TOP_KEYS

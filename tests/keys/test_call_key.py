@@ -19,10 +19,10 @@ import types
 import numpy as np
 import pandas
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from longpole.cache.python.call_key import CallKeys, Unkeyable
+from longpole.cache.python.call_key import CallKeys
+from longpole.model.reasons import NoKey
 
 ROOT = "/nowhere"
 
@@ -323,9 +323,9 @@ def test_the_order_of_keywords_counts_only_if_it_can_be_seen():
 
 
 def test_an_argument_that_cannot_be_keyed_is_named():
-    with pytest.raises(Unkeyable, match="argument 2 holds a lock object"):
+    with pytest.raises(NoKey, match="argument 2 holds a lock object"):
         call_key(print, (1, Box(threading.Lock())), {}, ROOT)
-    with pytest.raises(Unkeyable, match="argument 'rows' is a generator object"):
+    with pytest.raises(NoKey, match="argument 'rows' is a generator object"):
         call_key(print, (), {"rows": (n for n in "ab")}, ROOT)
 
 

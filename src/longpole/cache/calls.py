@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Final
 
-from longpole.cache.python.call_key import CallKeys, Unkeyable
+from longpole.cache.python.call_key import CallKeys
 from longpole.files import effort
 from longpole.files.packing import digest_of
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey
 from longpole.model.spec import Files, Placeholder, TaskSpec
 
-SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str})
-_QUICK_TYPES: Final = SMALL_TYPES | {Placeholder}
+_SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str, Placeholder})
 
 
 class Calls:
@@ -26,24 +25,12 @@ class Calls:
     def prepare(self, tasks: Iterable[int]) -> None:
         """Keys calls before any task can change the variables and arguments that they share."""
         specs, names, identities = self._program.specs, self._program.graph.names, self.identities
-        shared: dict[
-            int, tuple[Any, tuple[str, str]]
-        ] = {}  # Each holds its object, so no other can take its id.
+        shared: dict[int, tuple[object, object]] = {}  # Each holds its object, so no other can take its id.
         functions, index_of = self._functions, self._program.graph.index.__getitem__
 
         def plain(value: Any) -> object:
-            kind = type(value)
-            if kind is Placeholder:
-                return value[:]  # Its position, in a plain tuple.
-            if kind in SMALL_TYPES:
+            if type(value) in _SMALL_TYPES or (type(value) is list and {*map(type, value)} == {Placeholder}):
                 return value
-            if kind is list and value and type(value[0]) is Placeholder:
-                return [
-                    plain(member) if type(member) is Placeholder else digested(member) for member in value
-                ]
-            return digested(value)
-
-        def digested(value: object) -> object:
             if id(value) not in shared:
                 shared[id(value)] = value, ("digest", self.value_digest(value, "an argument"))
             return shared[id(value)][1]
@@ -85,21 +72,15 @@ class Calls:
     def parts(self, name: str, spec: TaskSpec) -> tuple[Mapping[str, str], Sequence[str]]:
         """The parts of a cached call's key, and the needs whose values it takes. Raises `NoKey`."""
         function, args, kwargs, needs = spec.template(name)
-        if not _QUICK_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
+        if not _SMALL_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
             effort.slow()
-        try:
-            parts = self._keys.parts(function, args, kwargs)
-        except Unkeyable as error:
-            raise NoKey(str(error)) from None
+        parts = self._keys.parts(function, args, kwargs)
         if spec.files:
             parts["the list of its files"] = digest_of(_declared(spec.files)).hex()
         return parts, needs
 
     def value_digest(self, value: object, label: str) -> str:
-        try:
-            return self._keys.of_value(value, label)
-        except Unkeyable as error:
-            raise NoKey(str(error)) from None
+        return self._keys.of_value(value, label)
 
 
 def _declared(files: Files) -> tuple[object, ...]:

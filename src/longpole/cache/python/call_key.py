@@ -15,15 +15,13 @@ from longpole.cache.python.definitions import Describer, Part
 from longpole.cache.python.value_digest import (
     ATOMS,
     Definition,
-    Unkeyable,
     digest_value,
     encode_atom,
     name_of,
 )
 from longpole.executors.protocol import Remote
 from longpole.files.packing import canonical
-
-__all__ = ["CallKeys", "Unkeyable"]
+from longpole.model.reasons import NoKey
 
 _CO_VARKEYWORDS: Final = 0x08
 _PYTHON: Final = f"{sys.implementation.name} {sys.version_info[:3]}"
@@ -73,8 +71,8 @@ class CallKeys:
             return sha256(encode_atom(value)).hexdigest()
         try:
             digest, definitions = digest_value(value, self._describer.is_library, lenient=False)
-        except Unkeyable as error:
-            raise Unkeyable(f"{label} {error}") from error.__cause__
+        except NoKey as error:
+            raise NoKey(f"{label} {error}") from error.__cause__
         return _digest((digest, [self.reach(held).digest for held in sorted(definitions, key=name_of)]))
 
     def _follow(self, origin: object) -> dict[str, str]:

@@ -18,6 +18,7 @@ from typing import Any, Final, NamedTuple
 
 from longpole.executors.protocol import Remote
 from longpole.files.packing import canonical
+from longpole.model.reasons import NoKey
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str})
 
@@ -38,10 +39,6 @@ _DEEPEST: Final = 2_000_000
 _END: Final = object()
 
 
-class Unkeyable(Exception):
-    """A value has no digest that would mean the same in another process."""
-
-
 class Digested(NamedTuple):
     digest: bytes
     definitions: list[Definition]  # Those that the value holds, once each.
@@ -54,7 +51,7 @@ def name_of(definition: Definition) -> str:
 
 
 def digest_value(value: object, is_library: Callable[[type], bool], *, lenient: bool) -> Digested:
-    """With `lenient`, what cannot be pickled stands for its type. Without, it raises `Unkeyable`."""
+    """With `lenient`, what cannot be pickled stands for its type. Without, it raises `NoKey`."""
     walk = _Walk(is_library, lenient)
     return Digested(walk.digest(value), [definition for definition, _ in walk.definitions.values()])
 
@@ -138,16 +135,14 @@ class _Walk:
                 enclosing.loop_mark = b"loop %d" % self._loops
             parts.append(enclosing.loop_mark)
         elif len(self._stack) > _DEEPEST:
-            raise Unkeyable(f"is nested more than {_DEEPEST:,} deep")
+            raise NoKey(f"is nested more than {_DEEPEST:,} deep")
         else:
             try:
                 self._enter(value, _members(value))
             except Exception as error:
                 if not self._lenient:
                     verb = "is" if len(self._stack) == 1 else "holds"
-                    raise Unkeyable(
-                        f"{verb} a {kind.__qualname__} object, which cannot be pickled"
-                    ) from error
+                    raise NoKey(f"{verb} a {kind.__qualname__} object, which cannot be pickled") from error
                 self._enter_as_type(value)
 
     def _enter(self, value: object, members: Iterable[object]) -> None:

@@ -4,7 +4,6 @@ A worker makes one call at a time, so a crash or a timeout costs one task. Worke
 as fresh interpreters: a fork of a runner that has threads could inherit a held lock.
 """
 
-import marshal
 import os
 import pickle
 import select
@@ -22,15 +21,13 @@ from longpole.executors.command import spawn
 from longpole.executors.command.process_table import MARK_VARIABLE
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
-from longpole.executors.python import process_channel as message
-from longpole.executors.python import shipping
+from longpole.executors.python import process_channel as message, shipping
 from longpole.executors.python.context import CURRENT_ATTEMPT
 from longpole.executors.python.process_channel import Channel
 
 _PROGRAM: Final = (
     "import sys; sys.path[:] = sys.argv[1:]; import longpole.executors.python.process_worker as w; w.main()"
 )
-_SURELY_ALIVE_SECONDS: Final = 0.0005  # Asking would leave a gap of much the same length.
 _EXIT_SECONDS: Final = 1.0
 _EXIT_PAUSE_MILLISECONDS: Final = 50
 
@@ -43,7 +40,6 @@ class _Worker:
         self._sent: set[int] = set()
         self._sent_bytes = 0
         self._unsent: dict[int, bytes] = {}
-        self.last_heard = 0.0
         self.tree: ProcessTree = trees.new()
         ours, theirs = socket.socketpair()
         with ours, theirs:
@@ -61,12 +57,10 @@ class _Worker:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             self.channel = Channel(ours.detach())
         trees.adopt(self.tree, self.pid)
-
-    def set_up(self) -> None:
         relayed = sys.stdout is not sys.__stdout__, sys.stderr is not sys.__stderr__
-        self.channel.send(message.SETUP, marshal.dumps((list(map(str, sys.argv)), relayed)))
+        self.channel.send(message.SETUP, head=(list(map(str, sys.argv)), relayed))
 
-    def pack_call(self, attempt: Attempt) -> tuple[bytes, bytes]:
+    def pack_call(self, attempt: Attempt) -> tuple[bytes, object]:
         function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
         try:
             if self._sent_bytes > shipping.KEPT_BYTES and id(function) not in self._sent:
@@ -80,8 +74,14 @@ class _Worker:
         except Exception as error:
             self._unsent.clear()
             raise shipping.unpicklable(shipping.call_parts(function, args, kwargs), error) from None
-        head = str(attempt.name), attempt.number, attempt.root, id(function), afresh, self._take_unsent()
-        return body, marshal.dumps(head)
+        return body, (
+            str(attempt.name),
+            attempt.number,
+            attempt.root,
+            id(function),
+            afresh,
+            self._take_unsent(),
+        )
 
     def answer(self, values: dict[str, Any]) -> None:
         try:
@@ -91,14 +91,10 @@ class _Worker:
             labelled = ((f"the value of '{name}'", value) for name, value in values.items())
             self.channel.send(message.ANSWER, head=shipping.dump_error(shipping.unpicklable(labelled, error)))
         else:
-            self.channel.send(message.ANSWER, body, marshal.dumps(self._take_unsent()))
+            self.channel.send(message.ANSWER, body, self._take_unsent())
 
     def forget(self) -> None:
         self._sent, self._sent_bytes = set(), 0
-
-    def is_alive(self) -> bool:
-        """Of an idle worker, which has nothing to say unless it has gone."""
-        return time.monotonic() - self.last_heard < _SURELY_ALIVE_SECONDS or not _readable(self.channel, 0)
 
     def _token_of(self, definition: object) -> int | None:
         if shipping.is_copied_class(definition):
@@ -111,8 +107,6 @@ class _Worker:
             self._unsent[id(definition)] = self._definitions.pickled(definition)
 
     def _take_unsent(self) -> list[bytes]:
-        if not self._unsent:
-            return []
         unsent, self._unsent = self._unsent, {}
         self._sent.update(unsent)
         self._sent_bytes += sum(map(len, unsent.values()))
@@ -178,7 +172,7 @@ class ProcessExecutor:
                 worker.channel.send(message.CALL, *call)
                 del call
                 outcome = self._listen(worker, attempt)
-        except (EOFError, ConnectionError):
+        except message.GONE:
             pass
         except BaseException:
             self._trees.stop(worker.tree, Stop.KILL)
@@ -188,7 +182,6 @@ class ProcessExecutor:
             attempt.handle = None
         # `stopping` is read after the handle is gone, so a worker that may be signalled is never used again.
         if outcome and not attempt.stopping:
-            worker.last_heard = time.monotonic()
             self._idle.append(worker)
             return outcome
         status = self._retire(worker, attempt)
@@ -202,18 +195,16 @@ class ProcessExecutor:
                 worker = self._idle.pop()
             except IndexError:
                 break
-            if worker.is_alive():
+            if not _readable(worker.channel, 0):  # An idle worker has nothing to say unless it has gone.
                 return worker
             self._retire(worker, attempt)
         with self._starting:
             if self._closed or attempt.stopping:
                 raise TaskError("was stopped before it started")
             try:
-                worker = _Worker(self._trees, self._definitions)
-                worker.set_up()
+                return _Worker(self._trees, self._definitions)
             except OSError as error:
                 raise TaskError(f"cannot start a worker process: {error.strerror}") from None
-        return worker
 
     def _listen(self, worker: _Worker, attempt: Attempt) -> tuple[int, bytes]:
         while True:

@@ -1,20 +1,18 @@
 """The program of a worker process: it makes one call at a time, on its main thread."""
 
 import io
-import marshal
 import os
 import signal
 import sys
 import threading
 from contextvars import Context
-from types import CoroutineType
 from typing import Any, cast
 
 from longpole.executors.protocol import Attempt, Grants, Stop
-from longpole.executors.python import process_channel as message
-from longpole.executors.python import shipping
+from longpole.executors.python import process_channel as message, shipping
 from longpole.executors.python.context import CURRENT_ATTEMPT
 from longpole.executors.python.process_channel import Channel
+from longpole.executors.python.thread import make_call
 
 
 class _Attempt:
@@ -73,7 +71,7 @@ class _Server:
         os.register_at_fork(after_in_child=self._disconnect)
 
     def serve(self) -> None:
-        sys.argv, relayed = marshal.loads(self._channel.receive()[1])
+        sys.argv, relayed = self._channel.receive()[2]
         self._open_streams(relayed)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
@@ -89,7 +87,7 @@ class _Server:
             _, body, head = self._channel.receive()
         if not body:
             raise shipping.load_error(head, self._known)
-        self._learn(marshal.loads(head))
+        self._learn(head)
         return shipping.load(body, self._known)
 
     def tell(self, kind: int, body: bytes) -> bool:
@@ -104,7 +102,7 @@ class _Server:
         kind, body, head = self._channel.receive()
         if kind == message.QUIT:
             return False
-        name, number, folder, token, afresh, definitions = marshal.loads(head)
+        name, number, folder, token, afresh, definitions = head
         if afresh:
             self._known = shipping.Known()
         self._attempt = attempt = _Attempt(self, name, number)
@@ -130,11 +128,7 @@ class _Server:
     def _call(self, attempt: _Attempt, function: Any, args: Any, kwargs: Any) -> tuple[int, bytes]:
         CURRENT_ATTEMPT.set(cast(Attempt, attempt))
         try:
-            value = function(*args, **kwargs)
-            if type(value) is CoroutineType:
-                import asyncio
-
-                value = asyncio.run(value)
+            value = make_call(function, args, kwargs).value
             return message.RETURNED, shipping.dump_result(value, self._known.token_of)
         except BaseException as error:
             return message.RAISED, shipping.dump_error(error, self._known.token_of)
@@ -182,5 +176,5 @@ def main() -> None:
     _replace_with_nothing(0)
     try:
         _Server(channel).serve()
-    except (EOFError, OSError, KeyboardInterrupt):
+    except (*message.GONE, OSError, KeyboardInterrupt):
         pass  # The runner has gone, or is stopping this worker.

@@ -1,11 +1,23 @@
 """Runs a function on the engine's worker thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import copy_context
 from types import CoroutineType
+from typing import Any
 
 from longpole.executors.protocol import Attempt, Execution
 from longpole.executors.python.context import CURRENT_ATTEMPT
+
+
+def make_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Execution:
+    value = function(*args, **kwargs)
+    if (
+        type(value) is CoroutineType
+    ):  # It is async, and on a thread by choice or because a decorator hid that.
+        from asyncio import run
+
+        value = run(value)
+    return Execution(value)
 
 
 class ThreadExecutor:
@@ -18,12 +30,7 @@ class ThreadExecutor:
         function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
         context = self._callers_context.copy()
         context.run(CURRENT_ATTEMPT.set, attempt)
-        value = context.run(function, *args, **kwargs)
-        if type(value) is CoroutineType:  # A lambda or a decorator hid an async function.
-            from asyncio import run
-
-            value = context.run(run, value)
-        return Execution(value)
+        return context.run(make_call, function, args, kwargs)
 
     def stop(self, attempt: Attempt) -> None:
         """A thread can only be told, which `attempt.stopping` has done."""

@@ -1,7 +1,6 @@
 """A run on a terminal: the plain lines, above a display of what is running."""
 
-from threading import Event as Flag
-from threading import Thread
+from threading import Event as Flag, Thread
 from typing import Final, TextIO
 
 from longpole.project.launch import Launch
