@@ -154,6 +154,10 @@ def _engine(program: Program, options: RunOptions, loop: "AbstractEventLoop | No
         if store := open_store(options.get("store")):
             stack.callback(store.close)
         request = Request((), False, {}, ())
+        if choices.jobs == "auto" and choices.cluster is None:
+            from longpole.project.planner import make_plan
+
+            choices = choices._replace(jobs=make_plan(program, choices, store).jobs)
         launch = stack.enter_context(Launch(program, choices, notice=warn, store=store, request=request))
         listeners = [listener] if (listener := options.get("on_event")) else []
         if options.get("progress"):

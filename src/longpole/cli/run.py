@@ -107,7 +107,7 @@ def run_program(
         stack.callback(view.close)
         if project.is_python:
             prints.begin()
-        outcome = launch.run([*listeners, view], _STOP_SIGNALS)
+        outcome = launch.engine([*listeners, view]).run(_STOP_SIGNALS)
     if outcome.aborted:
         warn(outcome.aborted)
     return 128 + outcome.signal if outcome.signal else int(outcome.status != "succeeded")

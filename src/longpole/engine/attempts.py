@@ -1,4 +1,4 @@
-"""An attempt as the engine follows it, and what is done on its own thread before and after its executor."""
+"""What is done on an attempt's own thread, before and after its executor."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,30 +10,13 @@ from longpole.core import events
 from longpole.core.errors import TaskError, some_names
 from longpole.core.machine import Machine
 from longpole.engine.reporter import Reporter
-from longpole.engine.timers import Timer, Timers
+from longpole.engine.timers import Timers
+from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import Attempt, Execution, Host
 from longpole.model.program import Program
 
 if TYPE_CHECKING:
     from longpole.engine.journal import RunJournal
-
-
-class Cancelled(Exception):
-    """The error of an attempt that was stopped because the run was."""
-
-
-class TrackedAttempt(Attempt):
-    """Defaults are on the class, so that making one stays cheap."""
-
-    execution: Execution  # Set once it is over.
-    reused: Reused | None = None  # It did not have to run after all.
-    reason: str | None = None  # Why it runs. It is set by the hooks' `begin`, so `finish` is then owed.
-    started = 0.0  # On the `time.monotonic` clock, and only if someone needs to know.
-    duration = 0.0  # Set as soon as the executor has returned.
-    deadline: Timer | None = None
-    stop_error: BaseException | None = None  # What it ends with once it is asked to stop, whatever it does.
-    is_bare = True  # It has no deadline, files, journal or listener to see to.
-    coroutine: Any = None  # The `asyncio.Task` that it runs in, which the loop holds only weakly.
 
 
 class RunContext(NamedTuple):

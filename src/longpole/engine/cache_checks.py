@@ -9,9 +9,10 @@ from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
 from longpole.core.priority import INDEX_MASK
 from longpole.core.traits import Kind
-from longpole.engine.attempts import RunContext, TrackedAttempt
+from longpole.engine.attempts import RunContext
 from longpole.engine.results import Results
 from longpole.engine.retries import Retries
+from longpole.engine.tracking import TrackedAttempt
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Execution
 from longpole.files.effort import Quickly, TooSlow

@@ -14,8 +14,8 @@ from queue import Empty, SimpleQueue
 from threading import Lock
 from typing import Final
 
-from longpole.engine.attempts import TrackedAttempt
 from longpole.engine.timers import Timers
+from longpole.engine.tracking import TrackedAttempt
 
 # A signal that the system gives to another thread is acted on only when the main thread wakes.
 _LONGEST_SLEEP: Final = 0.25

@@ -16,7 +16,7 @@ from longpole.core.events import Listener
 from longpole.core.machine import Halt, Machine
 from longpole.core.resources import Capacities
 from longpole.core.states import CANCELLED
-from longpole.engine.attempts import AttemptRunner, Cancelled, RunContext, TrackedAttempt
+from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
@@ -25,6 +25,7 @@ from longpole.engine.results import Results
 from longpole.engine.retries import Retries
 from longpole.engine.signals import CaughtSignals
 from longpole.engine.stopping import Stopper
+from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Attempt, Execution, Executor, Grants, Stop
 from longpole.model.program import Program

@@ -6,7 +6,7 @@ from contextvars import Context
 from threading import Thread, get_ident
 from typing import Any, Final
 
-from longpole.engine.attempts import TrackedAttempt
+from longpole.engine.tracking import TrackedAttempt
 
 _CLOSE_SECONDS: Final = 1.0
 

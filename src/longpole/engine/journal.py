@@ -17,8 +17,8 @@ from longpole.core.machine import Machine
 from longpole.core.order import Order
 from longpole.core.resources import Capacities
 from longpole.core.states import CANCELLED, SKIPPED, STATE_OF_CODE
-from longpole.engine.attempts import Cancelled, TrackedAttempt
 from longpole.engine.timers import Timers
+from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.executors.protocol import Attempt
 from longpole.model.program import Growth, Request
 from longpole.model.spec import TaskSpec

@@ -8,8 +8,9 @@ from longpole.core import events
 from longpole.core.errors import TaskError, UsageError
 from longpole.core.states import CACHED, CANCELLED, FAILED, SUCCEEDED
 from longpole.core.traits import Kind
-from longpole.engine.attempts import RunContext, TrackedAttempt, chosen_branch
+from longpole.engine.attempts import RunContext, chosen_branch
 from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
+from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import Execution
 from longpole.model.program import Growth
 

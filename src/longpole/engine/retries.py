@@ -10,9 +10,9 @@ from longpole.cache.protocol import Busy
 from longpole.core import events
 from longpole.core.errors import TaskError, TaskTimeout, some_names
 from longpole.core.states import ASIDE
-from longpole.engine.attempts import Cancelled, RunContext, TrackedAttempt
+from longpole.engine.attempts import RunContext
 from longpole.engine.results import Results
-from longpole.engine.timers import Timer
+from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.executors.protocol import GRACE_SECONDS, Execution
 
 _LOCK_POLL_SECONDS: Final = 0.05
@@ -27,7 +27,7 @@ class Retries:
         self._run = run
         self._machine, self._journal, self._timers = run.machine, run.journal, run.timers
         self._results = results
-        self._delayed: dict[int, Timer] = {}
+        self._delayed: dict[int, Callable[[], None]] = {}
         self._told_of_wait: set[int] = set()
 
     def attempt_failed(self, attempt: TrackedAttempt) -> None:
@@ -69,13 +69,12 @@ class Retries:
         """An abandoned attempt has ended after all."""
         del self.stuck[attempt.task]
         self._machine.give_back(attempt.task)
-        if timer := self._delayed.pop(attempt.task, None):
-            self._timers.cancel(timer)
+        if self._delayed.pop(attempt.task, None):
             self._retry_or_end(attempt)
 
     def cancel_waits(self) -> None:
         for task in [task for task in self._delayed if self._machine.is_halted(task)]:
-            self._timers.cancel(self._delayed.pop(task))
+            del self._delayed[task]
             self._machine.admit(task)
 
     def break_stall(self) -> bool:
@@ -126,11 +125,12 @@ class Retries:
 
     def _delay(self, task: int, seconds: float, then: Callable[[], None]) -> None:
         def when_due() -> None:
-            if self._delayed.get(task) is timer:
+            if self._delayed.get(task) is when_due:
                 del self._delayed[task]
                 then()
 
         if self._machine.is_halted(task):
             self._machine.admit(task)
         else:
-            self._delayed[task] = timer = self._timers.add(seconds, when_due)
+            self._delayed[task] = when_due
+            self._timers.add(seconds, when_due)

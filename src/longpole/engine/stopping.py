@@ -6,8 +6,8 @@ from typing import Final
 
 from longpole.core.errors import TaskTimeout
 from longpole.core.units import format_duration
-from longpole.engine.attempts import TrackedAttempt
 from longpole.engine.timers import Timers
+from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import GRACE_SECONDS, Stop
 
 # How long a cancelled thread has to notice. Most never look, so waiting out the grace period would be in vain.

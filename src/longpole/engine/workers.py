@@ -6,7 +6,7 @@ from threading import Thread
 from time import monotonic
 from typing import Final
 
-from longpole.engine.attempts import TrackedAttempt
+from longpole.engine.tracking import TrackedAttempt
 
 # Idle threads leave at once. This is spent only on one that is stuck in a task.
 _JOIN_SECONDS: Final = 0.1

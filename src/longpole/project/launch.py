@@ -1,6 +1,6 @@
 """One run of a program: its order, its store and its executors, put together for the engine."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -13,9 +13,10 @@ from longpole.core.order import Order, check_policy
 from longpole.core.pickers import priority_of
 from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
-from longpole.engine.engine import Engine, Outcome
+from longpole.engine.engine import Engine
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.executors.protocol import Executor
+from longpole.executors.python.thread import ThreadExecutor
 from longpole.model.program import Program, Request
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator, Timing
@@ -72,7 +73,10 @@ def timings(program: Program, store: "Store | None") -> Mapping[str, Timing]:
 
 
 class Launch:
-    """A context manager, since it may hold a cluster. Entering it makes every check that comes before a run."""
+    """A context manager, since it may hold a cluster. Entering it makes every check that comes before a run.
+
+    Without a cluster, "auto" jobs must have been replaced by a number.
+    """
 
     def __init__(
         self,
@@ -146,9 +150,6 @@ class Launch:
             self._cluster.watch(engine, self.estimates)
         return engine
 
-    def run(self, listeners: Sequence[Listener] = (), signals: Iterable[int] = ()) -> Outcome:
-        return self.engine(listeners).run(signals)
-
     @property
     def is_stopping(self) -> bool:
         return self._machine.halt is not None
@@ -160,7 +161,7 @@ class Launch:
 
     def _prepare(self) -> None:
         program, choices, store = self.program, self._choices, self._store
-        self.jobs = self._job_count()
+        self.jobs = self._cluster.jobs if self._cluster else int(choices.jobs or usable_cpus())
         program.parallel = self.jobs > 1 or self._cluster is not None
         program.shared_resources = choices.resources
         has_conflicts = self._has_conflicts()
@@ -183,18 +184,6 @@ class Launch:
             from longpole.engine.journal import RunJournal
 
             self._journal = RunJournal(store, self._machine, self._request, self.resources, resumed)
-
-    def _job_count(self) -> int:
-        jobs = self._choices.jobs
-        if self._cluster:
-            return self._cluster.jobs
-        if isinstance(jobs, int):
-            return jobs
-        if jobs is None:
-            return usable_cpus()
-        from longpole.project.planner import make_plan
-
-        return make_plan(self.program, self._choices, self._store).jobs
 
     def _has_conflicts(self) -> bool:
         """With more than one job, they are refused."""
@@ -265,6 +254,4 @@ class Launch:
             from longpole.executors.python.coroutine import CoroutineExecutor
 
             return CoroutineExecutor()
-        from longpole.executors.python.thread import ThreadExecutor
-
         return ThreadExecutor()
