@@ -44,7 +44,7 @@ def stat_of(path: str, got: os.stat_result, link: str = "") -> Stat:
     return Stat._make((path, got.st_mode, got.st_size, got.st_mtime_ns, got.st_ctime_ns, got.st_ino, link))
 
 
-def unsettled_for(stat: Stat) -> int:
+def _unsettled_for(stat: Stat) -> int:
     """For how many more nanoseconds the file could change and keep its fingerprint."""
     tick = _FINE_TICK_NS if stat.ctime % 1_000_000_000 else _COARSE_TICK_NS
     return max(stat.ctime + tick - time.time_ns(), 0)
@@ -96,7 +96,7 @@ class Digests:
 
     def read(self, stat: Stat, reader: Callable[[str], bytes] = hash_file) -> bytes:
         """Reads the file through `reader`, which may also copy it."""
-        wait = unsettled_for(stat)
+        wait = _unsettled_for(stat)
         if is_large := stat.size >= _LARGE_BYTES:
             effort.slow()
             if wait <= min(_COARSE_TICK_NS, stat.size * _NS_TO_READ_A_BYTE):

@@ -6,7 +6,7 @@ from stat import S_ISDIR, S_ISREG, S_IXUSR
 from typing import Any, Final, TypeVar
 
 from longpole.files import effort, paths
-from longpole.files.digests import Digests, DigestTable, Stat, unsettled_for
+from longpole.files.digests import Digests, DigestTable, Stat
 from longpole.files.packing import digest_of
 from longpole.files.walk import look_at, walk
 
@@ -76,10 +76,6 @@ class Tree:
         except OSError:  # No task can read it either. It counts as changed whenever it is touched.
             content = digest_of(stat)
         return state_of(stat.mode, content, stat.link)
-
-    def is_settled(self, stat: Stat) -> bool:
-        """Whether any later change to the file will show in its fingerprint."""
-        return not unsettled_for(stat)
 
     def listing(self, patterns: Sequence[str], skip: Sequence[str] = ()) -> "Listing":
         """What the patterns name, less `skip`, the state folder, and `BOOKKEEPING` that they do not spell."""

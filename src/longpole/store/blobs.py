@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from typing import Final
 
@@ -27,13 +28,6 @@ class Blobs:
         except OSError:
             return False
 
-    def add_file(self, path: str) -> bytes:
-        """Copies and hashes in one pass."""
-        return self._add(path)
-
-    def add(self, data: bytes) -> bytes:
-        return self._add(data)
-
     def read(self, digest: bytes) -> bytes | None:
         """None if it is missing or damaged."""
         try:
@@ -57,12 +51,11 @@ class Blobs:
     def remove_all(self) -> None:
         for path, _ in self.files():
             remove_file(path)
-        try:
+        with suppress(OSError):
             os.rmdir(self._folder)
-        except OSError:
-            pass
 
-    def _add(self, source: str | bytes) -> bytes:
+    def add(self, source: str | bytes) -> bytes:
+        """Stores these bytes, or the file at this path, which is copied and hashed in one pass."""
         draft = f"{self._folder}/{_DRAFT}{os.urandom(8).hex()}"
         descriptor = create_private(draft)
         try:

@@ -10,6 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any, Final
 
 from longpole.store.folder import DATABASE, LOCKS, create_private, network_type, prepare_folder
@@ -79,10 +80,8 @@ class Database:
         if not read_only:
             self._open_to_write()
         if self._looks_only and not self.locks:
-            try:
+            with suppress(OSError):  # Then nobody is writing, or the database cannot be read either.
                 self.locks = LockFile.open(os.path.join(folder, LOCKS), create=False)
-            except OSError:
-                pass  # Then nobody is writing, or the database cannot be read either.
 
     def read(self, sql: str, row: Row = ()) -> list[Any]:
         with self._mutex:
@@ -95,35 +94,20 @@ class Database:
                 return []
 
     def write_one(self, sql: str, row: Row) -> int | None:
-        """Commits one statement. Returns the id of the last row inserted, or None if nothing was written."""
+        """Returns the id of the row that it inserts, or None if nothing was written."""
         with self._mutex:
-            if not (self.writable and self._connection and self.locks):
-                return None
-            try:
-                self.locks.enter_database()
-                try:
-                    return self._connection.execute(sql, row).lastrowid
-                finally:
-                    self.locks.leave_database()
-            except _FAULTS as error:
-                self._fault(error)
-                return None
+            return self.read("SELECT last_insert_rowid()")[0][0] if self.write([(sql, [row])]) else None
 
     def write(self, statements: Iterable[Statement]) -> bool:
         """Commits them all or none. A generator may `read`, and sees no other run's writes meanwhile."""
         with self._mutex:
-            connection, locks = self._connection, self.locks
-            if not (self.writable and connection and locks):
+            if not (self.writable and (connection := self._connection)):
                 return False
             try:
-                locks.enter_database()
-                try:
-                    with connection:
-                        connection.execute("BEGIN IMMEDIATE")
-                        for sql, rows in statements:
-                            connection.executemany(sql, rows)
-                finally:
-                    locks.leave_database()
+                with self._locked(), connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    for sql, rows in statements:
+                        connection.executemany(sql, rows)
             except _FAULTS as error:
                 self._fault(error)
                 return False
@@ -147,20 +131,19 @@ class Database:
             prepare_folder(self.folder)
             self.locks = LockFile.open(os.path.join(self.folder, LOCKS), create=True)
             try:
-                self._connect_to_write(self.locks)
+                self._connect_to_write()
             except _FAULTS as error:
                 if not _is_damage(error):
                     raise
                 self._set_aside(error)
-                self._connect_to_write(self.locks)
+                self._connect_to_write()
         except _FAULTS as error:
             self._fault(error)
             self._disconnect()
             self._looks_only = not isinstance(error, _Newer)
 
-    def _connect_to_write(self, locks: LockFile) -> None:
-        locks.enter_database()
-        try:
+    def _connect_to_write(self) -> None:
+        with self._locked():
             if not os.path.exists(self._path):
                 os.close(create_private(self._path, os.O_EXCL))
             elif not os.access(self._path, os.W_OK) or not os.access(self.folder, os.W_OK):
@@ -186,8 +169,6 @@ class Database:
             # Finds most damage before the run does.
             connection.execute("SELECT max(id) FROM runs").fetchall()
             self.writable = True
-        finally:
-            locks.leave_database()
 
     def _connect(self, options: str) -> sqlite3.Connection:
         escaped = self._path.replace("%", "%25").replace("?", "%3F").replace("#", "%23")
@@ -202,9 +183,7 @@ class Database:
 
     def _look(self, sql: str, row: Row) -> list[Any]:
         """Reads without making or changing a file, which an ordinary read-only connection would do."""
-        if self.locks:
-            self.locks.enter_database(shared=True)
-        try:
+        with self._locked():
             try:
                 status = os.stat(self._path)
             except (FileNotFoundError, NotADirectoryError):
@@ -221,20 +200,14 @@ class Database:
                     return []
             assert self._connection
             return self._connection.execute(sql, row).fetchall()
-        finally:
-            if self.locks:
-                self.locks.leave_database()
 
     def _fault(self, error: Exception, *, reading: bool = False) -> None:
         if reading and self.writable and self._connection and self._connection.in_transaction:
             raise error  # `write` rolls back and comes here again.
         was_writable, self.writable = self.writable, False
         if was_writable and _is_damage(error):
-            try:
-                self._set_aside(error)
-                return
-            except OSError:
-                pass
+            with suppress(OSError):
+                return self._set_aside(error)
         if reading:
             self._disconnect()
             self._looks_only = False
@@ -253,10 +226,8 @@ class Database:
         self._notice(message)
 
     def _set_aside(self, error: Exception) -> None:
-        assert self.locks
         kept = f"{self._path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-        self.locks.enter_database()
-        try:
+        with self._locked():
             if os.stat(self._path).st_ino == self._inode:  # Otherwise another run has seen to it.
                 for suffix in ("-wal", "-shm", "-journal", ""):
                     if os.path.exists(self._path + suffix):
@@ -265,25 +236,16 @@ class Database:
                     f"{self._path} is damaged ({error}); moved it to {kept}."
                     " History, cache and resume start afresh"
                 )
-        finally:
-            self.locks.leave_database()
         self._disconnect()
 
     def _disconnect(self) -> None:
         connection, self._connection, self.writable = self._connection, None, False
-        if not connection:
-            return
-        try:
-            if self.locks:
-                self.locks.enter_database(shared=self._looks_only)
-        except OSError:  # The file system has no locks, so nothing was written.
-            connection.close()
-            return
-        try:
-            connection.close()
-        finally:
-            if self.locks:
-                self.locks.leave_database()
+        if connection:  # If the file system has no locks, nothing was written.
+            with closing(connection), suppress(OSError), self._locked():
+                connection.close()
+
+    def _locked(self) -> AbstractContextManager[None]:
+        return self.locks.database(shared=self._looks_only) if self.locks else nullcontext()
 
 
 def _version(connection: sqlite3.Connection) -> int:

@@ -1,7 +1,7 @@
 """The state folder itself: private, ignored by git, and perhaps on a network."""
 
 import os
-import sys
+from contextlib import suppress
 from typing import Final
 
 DATABASE: Final = "state.db"
@@ -28,10 +28,8 @@ def create_private(path: str, flags: int = os.O_TRUNC) -> int:
 
 def remove_file(path: str) -> None:
     """Housekeeping never fails a run: what cannot be removed now is tried again later."""
-    try:
+    with suppress(OSError):
         os.unlink(path)
-    except OSError:
-        pass
 
 
 def names_in(folder: str) -> list[str]:
@@ -62,23 +60,16 @@ def prepare_folder(folder: str) -> None:
 
 def network_type(folder: str) -> str | None:
     """The name of the network file system that holds the folder. Elsewhere than on Linux, SQLite finds out."""
-    device = os.stat(folder).st_dev
-    if sys.platform != "linux" or (os.major(device) and os.path.exists("/sys/dev/block/" + _numbers(device))):
-        return None
     try:
         with open("/proc/self/mountinfo", errors="replace") as mounts:
-            return network_type_in(mounts.read(), device)
+            return network_type_in(mounts.read(), os.stat(folder).st_dev)
     except OSError:
         return None
 
 
 def network_type_in(mountinfo: str, device: int) -> str | None:
     for line in mountinfo.splitlines():
-        if line.split(" ", 3)[2] == _numbers(device):
+        if line.split(" ", 3)[2] == f"{os.major(device)}:{os.minor(device)}":
             kind = line.partition(" - ")[2].partition(" ")[0]
             return kind if kind in _NETWORK_TYPES else None
     return None
-
-
-def _numbers(device: int) -> str:
-    return f"{os.major(device)}:{os.minor(device)}"

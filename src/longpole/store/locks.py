@@ -9,6 +9,8 @@ import errno
 import fcntl
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from longpole.files.packing import digest_of
@@ -56,20 +58,15 @@ class LockFile:
                 del _open_files[self._identity]
                 os.close(self._descriptor)
 
-    def enter_database(self, *, shared: bool = False) -> None:
+    @contextmanager
+    def database(self, *, shared: bool = False) -> Iterator[None]:
         """Waits for the database, which others hold for one transaction at a time."""
-        self._database_mutex.acquire()
-        try:
+        with self._database_mutex:
             fcntl.lockf(self._descriptor, fcntl.LOCK_SH if shared else fcntl.LOCK_EX, 1, _DATABASE_BYTE)
-        except BaseException:
-            self._database_mutex.release()
-            raise
-
-    def leave_database(self) -> None:
-        try:
-            fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, _DATABASE_BYTE)
-        finally:
-            self._database_mutex.release()
+            try:
+                yield
+            finally:
+                fcntl.lockf(self._descriptor, fcntl.LOCK_UN, 1, _DATABASE_BYTE)
 
     def take(self, number: int) -> bool:
         """Takes the lock if it is free."""

@@ -39,7 +39,7 @@ def items_of(
                 beyond = sorted(walk(tree.root, [pattern], tree.hidden))
                 items.append(Item(stat.path + "/", BEYOND_LINK, 0, digest_of(beyond), own=False))
         elif S_ISREG(stat.mode) and stat.size and keep_in:
-            items.append(Item(stat.path, stat.mode, stat.size, tree.digests.read(stat, keep_in.add_file)))
+            items.append(Item(stat.path, stat.mode, stat.size, tree.digests.read(stat, keep_in.add)))
         else:
             items.append(Item(stat.path, stat.mode, stat.size * S_ISREG(stat.mode), tree.digest(stat)))
     return sorted(items)
