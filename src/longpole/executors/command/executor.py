@@ -10,7 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
@@ -20,6 +20,9 @@ from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
 from longpole.model.spec import Command
+
+if TYPE_CHECKING:
+    from longpole.executors.command.observation.attempts import ObservedAttempts
 
 # The pause between asking whether a command has exited is a share of its age, within bounds.
 _PAUSE_SHARE: Final = 1 / 16
@@ -40,6 +43,8 @@ class CommandExecutor:
         self._latest_trees: dict[str, ProcessTree] = {}  # Of tasks that may be tried again.
         self._followers: list[threading.Thread] = []
         self._all_ended = False
+        self._observing: ObservedAttempts | None = None
+        self._setting_up = threading.Lock()
         if (
             signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN
             and threading.current_thread() is threading.main_thread()
@@ -47,6 +52,16 @@ class CommandExecutor:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Ignoring it makes the system discard exit codes.
 
     def run(self, attempt: Attempt) -> Execution:
+        return self._observed().run(attempt) if attempt.observed else self._run(attempt, spawn.start_here)
+
+    def _observed(self) -> "ObservedAttempts":
+        from longpole.executors.command.observation.attempts import ObservedAttempts
+
+        with self._setting_up:
+            self._observing = self._observing or ObservedAttempts(self._run)
+            return self._observing
+
+    def _run(self, attempt: Attempt, starter: spawn.Starter) -> Execution:
         command = attempt.job.command(attempt.name, attempt.host.values)
         if earlier := self._latest_trees.pop(attempt.name, None):  # It exited with 0, and failed after that.
             self._end(earlier, attempt)
@@ -54,7 +69,7 @@ class CommandExecutor:
         pipes = Pipes()
         terminal = _controlling_terminal() if command.interactive else None
         try:
-            tree, pid = self._launcher.start(attempt, command, pipes, value)
+            tree, pid = self._launcher.start(attempt, command, pipes, value, starter)
             status = self._supervise(attempt, tree, pid, pipes, terminal)
         except BaseException:
             pipes.close()
@@ -78,6 +93,8 @@ class CommandExecutor:
     def close(self, hurried: Callable[[], bool]) -> None:
         self._launcher.close()
         self._trees.close(hurried)
+        if self._observing:
+            self._observing.close()
         self._all_ended = True
         while self._followers:
             # One that is stuck behind a slow reader must not keep a hurried run from ending.

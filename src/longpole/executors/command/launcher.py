@@ -34,13 +34,13 @@ class Launcher:
         self._closed = False
 
     def start(
-        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
+        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None, starter: spawn.Starter
     ) -> tuple[ProcessTree, int]:
         """Waits, rather than fails, while other commands hold all the descriptors or processes allowed."""
-        if started := self._try(attempt, command, pipes, value):
+        if started := self._try(attempt, command, pipes, value, starter):
             return started
         with self._queue:
-            while not (started := self._try(attempt, command, pipes, value)):
+            while not (started := self._try(attempt, command, pipes, value, starter)):
                 if not self._raise_descriptor_limit():
                     time.sleep(_PAUSE)
         return started
@@ -55,7 +55,7 @@ class Launcher:
             time.sleep(_PAUSE)
 
     def _try(
-        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None
+        self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None, starter: spawn.Starter
     ) -> tuple[ProcessTree, int] | None:
         folder = _folder(attempt, command.cwd)
         environment = self._environment(attempt, command, folder)
@@ -75,7 +75,7 @@ class Launcher:
             else:
                 writing.append(pipes.add(Lines(attempt), self._open_pipe()))
                 streams = (DEVNULL, writing[0], writing[-1])
-            pid = spawn.start(command, attempt.name, spawn.Setting(folder, environment, streams))
+            pid = spawn.start(command, attempt.name, spawn.Setting(folder, environment, streams, starter))
             self._trees.adopt(tree, pid)
             return tree, pid
         except OSError as error:

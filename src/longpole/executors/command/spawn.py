@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from longpole.core.errors import CommandFailed, TaskError
@@ -24,10 +24,19 @@ _NOT_EXECUTABLE: Final = 126
 _USE_A_FILE: Final = "write it to a file and pass the file's name instead"
 
 
+# Calls a function that starts a process, on whichever thread the process is to descend from.
+Starter = Callable[[Callable[[], int]], int]
+
+
+def start_here(function: Callable[[], int]) -> int:
+    return function()
+
+
 class Setting(NamedTuple):
     folder: str
     environment: Environment
     streams: Streams
+    starter: Starter = start_here
 
 
 def start(command: Command, name: str, setting: Setting) -> int:
@@ -67,10 +76,15 @@ def start_helper(argv: Sequence[str], environment: Environment, streams: Streams
 
 
 def _spawn(argv: Sequence[str], setting: Setting, own_session: bool) -> int:
+    program = _find_program(argv[0], setting)
+    return setting.starter(lambda: _popen(program, argv, setting, own_session))
+
+
+def _popen(program: str, argv: Sequence[str], setting: Setting, own_session: bool) -> int:
     stdin, stdout, stderr = setting.streams
     process = subprocess.Popen(
         argv,
-        executable=_find_program(argv[0], setting),
+        executable=program,
         cwd=setting.folder,
         env=setting.environment,
         stdin=stdin,

@@ -1,0 +1,209 @@
+"""Records what a result depends on beyond its declared key, and tells what of that has changed since."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Final, NamedTuple
+
+from longpole.cache.observed import folders
+from longpole.cache.observed.folders import View
+from longpole.cache.observed.present import ABSENT, UNSTABLE, Present
+from longpole.files.tree import Tree
+from longpole.model.accesses import Accesses
+from longpole.model.manifest import Manifest
+from longpole.model.program import Program
+from longpole.store.state import Store
+
+Observed = Mapping[str, bytes]
+
+_FILES: Final = ("file:", "code:")
+
+
+class Change(NamedTuple):
+    subject: str  # Such as "file 'a.h'".
+    how: str  # Such as "is gone".
+    path: str | None = None  # From the root, or absolute.
+
+
+class Dependencies:
+    """One serves a run, on any thread. What it finds on the disk holds until the tree forgets."""
+
+    def __init__(
+        self,
+        program: Program,
+        tree: Tree,
+        store: Store,
+        owner: Callable[[str], str | None] = lambda path: None,
+    ) -> None:
+        """`owner` names the task that made a file, or gives "" for a folder with such a file in it."""
+        self._present = Present(program, tree, store, owner)
+        self._tree = tree
+
+    def of(
+        self, accesses: Accesses, manifest: Manifest, started: int, copy: str | None = None
+    ) -> dict[str, bytes]:
+        """For an attempt that began at `started`, in nanoseconds, in the folder `copy` if it was isolated.
+
+        A file that changed while the attempt ran is given a digest that nothing will match.
+        """
+        from longpole.cache.observed.selection import Selection
+
+        return Selection(self._present, manifest, accesses, started, copy).dependencies()
+
+    def wider(self, manifest: Manifest, started: int) -> dict[str, bytes]:
+        """For a task that was not observed."""
+        from longpole.cache.observed.selection import Selection
+        from longpole.cache.observed.wider import Guess
+
+        present, command = self._present, manifest.command
+        if command is None:
+            return self.of(Accesses(), manifest, started)
+
+        def variable(name: str) -> str:
+            return command.env.get(name, present.variables.inherited.get(name)) or ""
+
+        guess = Guess(command, variable, present.search_path(command), present.places, self._tree)
+        accesses = guess.accesses()
+        # A named file that has changed since the start is most likely one that the command writes.
+        stats = ((path, self._tree.stat(present.local(path))) for path in accesses.read)
+        edited = {
+            path for path, stat in stats if stat and stat.ctime >= started and not guess.runs(stat.path)
+        }
+        return Selection(present, manifest, accesses._replace(edited=edited), started).dependencies(
+            guess.programs
+        )
+
+    def changes(self, id: bytes, load: Callable[[], Observed], manifest: Manifest) -> Sequence[Change]:
+        """What differs now. Many tasks share a set, so it goes by an `id`, and is loaded only if need be."""
+        present, command, once = self._present, manifest.command, self._tree.once
+        changes, rest, has_listings = once((Dependencies, id), lambda: self._check_files(load()))
+        setting = present.variables.environment(command), command and present.search_path(command)
+        more = once((id, setting), lambda: self._check_setting(load(), rest, manifest))
+        if more.new_variables:
+            changes = [*changes, *self._new_variables(load(), more.new_variables, manifest)]
+        if has_listings:
+            changes = [*changes, *self._check_listings(rest, manifest)]
+        if not (changes or more.changes):
+            return ()
+        is_excluded = present.exclusions(manifest)  # The pipeline may have come to ignore it since.
+        return [
+            change for change in (*changes, *more.changes) if not (change.path and is_excluded(change.path))
+        ]
+
+    def files(self, observed: Observed) -> dict[str, bool]:
+        """Each path, from the root or absolute, and whether anything was there."""
+        local = self._present.from_portable
+        return {
+            local(name[5:]): digest != ABSENT for name, digest in observed.items() if name.startswith(_FILES)
+        }
+
+    def folders(self, observed: Observed) -> list[str]:
+        """Those that were listed, other than by Python for its imports."""
+        listings = (name[5:].split("\0") for name in observed if name.startswith("list:"))
+        return [self._present.from_portable(parts[0]) for parts in listings if len(parts) < 3]
+
+    def described(self, observed: Observed) -> Iterator[tuple[str, str]]:
+        """What each dependency is and what it names, for a person to read."""
+        for name, digest in observed.items():
+            kind, _, subject = name.partition("\0")[0].partition(":")
+            if kind in ("file", "code"):
+                yield "absent" if digest == ABSENT else "folder" if digest[:1] == b"/" else "file", subject
+            elif word := {"list": "listing", "env": "variable", "program": "program", "git": "git"}.get(kind):
+                yield word, subject
+
+    def unordered_makers(self, observed: Observed, manifest: Manifest) -> dict[str, int]:
+        """Each file that the task used although it does not wait for the task that makes it, with that task."""
+        known, found = self._present.folders, {}
+        for path, existed in self.files(observed).items():
+            makers = [maker for maker in known.makers(path)[0] if maker >= 0] if path[0] != "/" else ()
+            if (
+                existed
+                and makers
+                and manifest.task not in makers
+                and not known.waits_for_any(manifest.task, makers)
+            ):
+                found[path] = makers[0]
+        return found
+
+    def _check_files(self, observed: Observed) -> tuple[list[Change], Observed, bool]:
+        """Checks what is the same for every task. Also returns the rest, and whether that has listings."""
+        present = self._present
+        known: dict[str, bytes] = self._tree.once(Dependencies, dict)
+        changes, rest = [], {}
+        for name, before in [item for item in observed.items() if known.get(item[0]) != item[1]]:
+            kind, _, subject = name.partition(":")
+            if kind in ("file", "code"):
+                path = present.from_portable(subject)
+                now = known[name] = known[name] if name in known else present.file(path)
+                if now != before:
+                    changes.append(Change(f"file '{subject}'", _how(before, now), path))
+            elif kind in ("git", "index"):
+                if name not in known:
+                    known[name] = present.repository(kind, present.from_portable(subject))
+                if known[name] != before:
+                    what = "HEAD or a ref" if kind == "git" else "what is staged"
+                    changes.append(Change(f"{what} of the git repository at '{subject}'", "changed"))
+            elif kind == "names" or (kind == "ignore" and subject in present.ignored):
+                known[name] = before
+            elif kind == "ignore":
+                changes.append(Change(f"'{subject}'", "is no longer ignored"))
+            else:
+                rest[name] = before
+        return changes, rest, any(name.startswith("list:") for name in rest)
+
+    def _check_setting(self, observed: Observed, rest: Observed, manifest: Manifest) -> "_Setting":
+        """Checks what is the same for tasks that have the same variables and PATH."""
+        present, command = self._present, manifest.command
+        environment = present.variables.environment(command)
+        changes, counted = [], set()
+        for name, before in rest.items():
+            kind, _, subject = name.partition(":")
+            if kind == "env" and not present.variables.ignores(subject):
+                counted.add(subject)
+                if (now := environment.digest(subject)) != before:
+                    how = "changed" if before and now else "is set now" if now else "is no longer set"
+                    changes.append(Change(f"variable {subject}", how))
+            elif (
+                kind == "program"
+                and command
+                and (now := present.search_path(command).digest(subject)) != before
+            ):
+                how = f"is now '{os.fsdecode(now)}'" if now else "is no longer on PATH"
+                changes.append(Change(f"program '{subject}'", how))
+        return _Setting(changes, environment.new_since(observed.get("others:", b""), counted))
+
+    def _new_variables(
+        self, observed: Observed, names: Sequence[str], manifest: Manifest
+    ) -> Iterator[Change]:
+        """Only now is the code looked at, so a run in the same environment pays nothing for that."""
+        present = self._present
+        environment = present.variables.environment(manifest.command)
+        code = (
+            present.from_portable(name.partition(":")[2])
+            for name in observed
+            if name[:5] in ("code:", "names")
+        )
+        counted = (
+            names
+            if "others:all" in observed
+            else present.variables.counted(environment, manifest.command, code)
+        )
+        return (Change(f"variable {name}", "is set now") for name in names if name in counted)
+
+    def _check_listings(self, rest: Observed, manifest: Manifest) -> Iterator[Change]:
+        for name, before in rest.items():
+            if name.startswith("list:"):
+                subject, _, view = name[5:].partition("\0")
+                folder = self._present.from_portable(subject)
+                if (now := self._present.listing(manifest, folder, View.decoded(view))) != before:
+                    yield Change(f"folder '{subject}'", folders.differences(before, now), folder)
+
+
+class _Setting(NamedTuple):
+    changes: Sequence[Change]
+    new_variables: Sequence[str]  # They were not set before, and may or may not count.
+
+
+def _how(before: bytes, now: bytes) -> str:
+    if before == UNSTABLE:
+        return "changed while the task was running"
+    return "is new" if before == ABSENT else "is gone" if now == ABSENT else "changed"

@@ -1,0 +1,137 @@
+"""What a task sees in a folder that it lists: the names, less the outputs of tasks that it does not wait for.
+
+Whether those are there yet is a matter of timing, so a correct task cannot depend on it.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Final, NamedTuple
+
+from longpole.cache.observed.places import Places, join
+from longpole.core.topology import reachable
+from longpole.files import effort, paths
+from longpole.files.packing import digest_of
+from longpole.files.path_index import Overlap, PathIndex
+from longpole.files.tree import Tree
+from longpole.model.program import Program
+
+_MODULE_SUFFIXES: Final = ("", ".py", ".pyc", ".so")
+_MOST_BYTES_SPELT: Final = 256  # A short listing is its own digest, so that `why` can name what came or went.
+_SPELT: Final = b"/"
+
+
+class View(NamedTuple):
+    """Which names in a folder count."""
+
+    own: Collection[str] = ()  # Scratch files that the task wrote or removed there.
+    # If `modules` is given, only names that would be imported as one of them, or that have one of `suffixes`.
+    modules: Collection[str] = ()
+    suffixes: Collection[str] = ()
+
+    def encoded(self) -> str:
+        return "".join("\0" + "/".join(sorted(names)) for names in self).rstrip("\0")
+
+    @classmethod
+    def decoded(cls, text: str) -> "View":
+        return cls(*(frozenset(names.split("/")) - {""} for names in text.split("\0")))
+
+    def shows(self, name: str) -> bool:
+        if name in self.own:
+            return False
+        suffix = os.path.splitext(name)[1]
+        is_import = suffix in _MODULE_SUFFIXES and name.partition(".")[0] in self.modules
+        return not self.modules or is_import or suffix in self.suffixes
+
+
+class Folders:
+    def __init__(
+        self, program: Program, places: Places, tree: Tree, owner: Callable[[str], str | None]
+    ) -> None:
+        """`owner` gives the task that made a file in an earlier run, which need not be part of this one."""
+        self._program = program
+        self._places = places
+        self._tree = tree
+        self._owner = owner
+        self._declared: PathIndex[int] = PathIndex()
+        self._indexed = 0
+        self._lock = threading.Lock()
+        self._ancestors = lru_cache(maxsize=16)(self._find_ancestors)
+
+    def digest(
+        self, task: int, folder: str, names: Iterable[str] | None, shows: Callable[[str], bool]
+    ) -> bytes:
+        """Of the folder as it is now, or of the `names` that it had."""
+        visible = [name for name in self.visible(task, folder, names) if shows(name)]
+        spelt = _SPELT + os.fsencode("/".join(visible))
+        return spelt if len(spelt) <= _MOST_BYTES_SPELT else b"#" + digest_of(visible)
+
+    def visible(self, task: int, folder: str, names: Iterable[str] | None = None) -> list[str]:
+        if names is None:
+            entries = self._tree.once(
+                (Folders, folder), lambda: self._entries(folder, self._tree.names(folder))
+            )
+        else:
+            entries = self._entries(folder, sorted(names))
+        effort.spend(len(entries) * 64)
+        return [
+            name
+            for name, is_made in entries.items()
+            if not (is_made and self.hides(task, join(folder, name)))
+        ]
+
+    def hides(self, task: int, path: str) -> bool:
+        """Whether it is an output that the task does not wait for, or a folder with nothing else in it."""
+        makers, holds_outputs = self.makers(path)
+        if makers:
+            return not self.waits_for_any(task, makers)
+        return holds_outputs and not self.visible(task, path)
+
+    def waits_for_any(self, task: int, others: Collection[int]) -> bool:
+        return not self._ancestors(task, len(self._program.specs)).isdisjoint(others)
+
+    def makers(self, path: str) -> tuple[Sequence[int], bool]:
+        """The tasks that have the path among their outputs, and whether any has an output inside it.
+
+        A task that is not part of this run is given as -1.
+        """
+        return self._tree.once((PathIndex, path, len(self._program.specs)), lambda: self._find_makers(path))
+
+    def _entries(self, folder: str, names: Sequence[str] | None) -> Mapping[str, bool]:
+        """Each name that can count, and whether a task has to do with it."""
+        inside = ((name, join(folder, name)) for name in names or ())
+        return {name: any(self.makers(path)) for name, path in inside if not self._places.never_counts(path)}
+
+    def _find_makers(self, path: str) -> tuple[Sequence[int], bool]:
+        effort.spend(effort.FILE_COST)
+        with self._lock:
+            specs = self._program.specs
+            for task in range(self._indexed, len(specs)):
+                if (spec := specs[task]) and spec.files:
+                    self._declared.add(spec.files.outputs, task)
+                self._indexed = task + 1
+            found = self._declared.overlapping(paths.escape(path))
+        makers = [task for entry, overlap in found if overlap is Overlap.WHOLE for task in entry.owners]
+        holds_outputs = any(overlap is Overlap.PART for _, overlap in found)
+        if not makers and path[0] != "/" and (name := self._owner(path)) is not None:
+            if name:
+                makers = [self._program.graph.index.get(name, -1)]
+            holds_outputs = True
+        return makers, holds_outputs
+
+    def _find_ancestors(self, task: int, size_of_graph: int) -> frozenset[int]:
+        return frozenset(reachable([task], self._program.graph.waits_for.__getitem__)) - {task}
+
+
+def differences(before: bytes, now: bytes) -> str:
+    """How a listing has changed, in words."""
+    if before[:1] != _SPELT or now[:1] != _SPELT:
+        return "has other files in it"
+    old, new = (set(os.fsdecode(digest).split("/")) for digest in (before, now))
+    changes = [
+        f"{verb} {', '.join(repr(name) for name in sorted(names))}"
+        for verb, names in (("gained", new - old), ("lost", old - new))
+        if names
+    ]
+    return " and ".join(changes)
