@@ -41,10 +41,11 @@ class Process:
         process = Process(log, os.path.basename(path))
         for each in (path, *programs.interpreters(path, thread)):
             log.use(each, log.executed)
-            if os.path.basename(each).startswith((b"python", b"pypy")):
+            name = os.path.basename(each)
+            if programs.gains_privileges(each, thread):
+                raise Unobservable(f"it runs '{os.fsdecode(name)}', which needs privileges (setuid)")
+            if name.startswith((b"python", b"pypy")):
                 process.script_folder = programs.script_folder(thread)
-        if programs.gains_privileges(thread):
-            raise Unobservable(f"it runs '{os.fsdecode(process.name)}', which needs privileges (setuid)")
         return process
 
     def path(self, thread: int, folder: int, address: int) -> bytes | None:

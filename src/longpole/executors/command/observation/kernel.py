@@ -99,6 +99,11 @@ def stopped_call(thread: int) -> tuple[int, ...]:
     return _CALL.unpack_from(_call)
 
 
+def status_of(thread: int) -> dict[bytes, bytes]:
+    with open(f"/proc/{thread}/status", "rb") as file:
+        return {name: value for name, _, value in (line.partition(b":") for line in file)}
+
+
 def read_bytes(thread: int, address: int, size: int) -> bytes:
     _there[0] = address
     _there[1] = size

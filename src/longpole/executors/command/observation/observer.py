@@ -12,7 +12,6 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any, Final
 
-import longpole
 from longpole.executors.command import spawn
 from longpole.executors.command.observation.syscalls import ARCHITECTURES
 from longpole.model.accesses import Accesses
@@ -26,6 +25,7 @@ _PROGRAM: Final = (
     "import sys; sys.path.append(sys.argv[1]);"
     "from longpole.executors.command.observation.supervisor import main; main()"
 )
+_PACKAGES: Final = __file__.rsplit("/", __name__.count(".") + 1)[0]  # The folder that holds `longpole`.
 _attaching: Final = threading.Lock()  # A process can name only one tracer to Yama at a time.
 
 
@@ -89,7 +89,7 @@ class Tracer:
             opened += os.pipe()
             its_input, greeting, reports, its_output = opened
             self.pid = spawn.start_helper(
-                [sys.executable, "-I", "-S", "-c", _PROGRAM, os.path.dirname(longpole.__path__[0])],
+                [sys.executable, "-I", "-S", "-c", _PROGRAM, _PACKAGES],
                 # Unmarked, so that it is not taken for one of the run's own processes and stopped too early.
                 {name: value for name, value in os.environb.items() if name.startswith(b"LD_")},
                 (its_input, its_output, None),

@@ -3,8 +3,10 @@
 import os
 import struct
 from collections.abc import Iterator
-from stat import S_ISGID, S_ISREG, S_ISUID, S_IXGRP, S_IXOTH, S_IXUSR
+from stat import S_ISGID, S_ISUID
 from typing import Final
+
+from longpole.executors.command.observation import kernel
 
 _MOST_INTERPRETERS: Final = 5  # The kernel's limit on scripts that run scripts.
 _PT_INTERP: Final = 3
@@ -39,16 +41,14 @@ def _interpreter(start: bytes) -> bytes:
     return b""
 
 
-def gains_privileges(thread: int) -> bool:
-    """Whether the program that was just loaded would have changed user or gained capabilities, if not traced."""
-    program = b"/proc/%d/exe" % thread
+def gains_privileges(program: bytes, thread: int) -> bool:
+    """Whether a program that was just loaded would have changed user or gained capabilities, if not traced."""
     status = os.stat(program)
-    mode = status.st_mode
-    if S_ISREG(mode) and mode & (S_ISUID | S_ISGID) and not os.statvfs(program).f_flag & os.ST_NOSUID:
-        process = os.stat(b"/proc/%d" % thread)
-        if mode & S_ISUID and mode & (S_IXUSR | S_IXGRP | S_IXOTH) and status.st_uid != process.st_uid:
+    if status.st_mode & (S_ISUID | S_ISGID) and not os.statvfs(program).f_flag & os.ST_NOSUID:
+        process = kernel.status_of(thread)
+        if status.st_mode & S_ISUID and status.st_uid != int(process[b"Uid"].split()[1]):
             return True
-        if mode & S_ISGID and mode & S_IXGRP and status.st_gid != process.st_gid:
+        if status.st_mode & S_ISGID and status.st_gid != int(process[b"Gid"].split()[1]):
             return True
     try:
         return os.geteuid() != 0 and bool(os.getxattr(program, "security.capability"))

@@ -152,8 +152,7 @@ def _kill(thread: int) -> None:
 def _maker(thread: int) -> int:
     """The process that started a thread or a process."""
     try:
-        with open(f"/proc/{thread}/status", "rb") as file:
-            fields = dict(line.split(b":", 1) for line in file)
+        fields = kernel.status_of(thread)
     except OSError:
         return 0
     return int(fields[b"PPid" if int(fields[b"Tgid"]) == thread else b"Tgid"])
