@@ -54,8 +54,8 @@ def test_each_kind_of_access_is_told_apart(runner):
     Path("tool").chmod(0o755)
     execution = watch(
         runner,
-        "cat read; test -e examined; cat absent 2>/dev/null || true; echo >> appended; echo > truncated; rm removed;"
-        "mv moved there; echo folder/*; ./tool; echo > scratch; cat scratch truncated",
+        "cat read; test -e examined; cat absent 2>/dev/null || true; echo >> appended; echo > truncated;"
+        "rm removed; mv moved there; echo folder/*; ./tool; echo > scratch; cat scratch truncated",
     )
     seen = execution.accesses
     assert execution.error is None and seen.unseen is None and not seen.connected
@@ -78,9 +78,19 @@ def test_paths_are_followed_through_folders_links_and_odd_names(runner):
     by_descriptor = "import os; os.open('by_descriptor', os.O_RDONLY, dir_fd=os.open('.', os.O_RDONLY))"
     seen = watch(
         runner,
-        f'cat link/../up; (cd deep; cat ./*/*/long); ln -s target own; cat own; rm own; {PYTHON} -c "{by_descriptor}"',
+        f"cat link/../up; (cd deep; cat ./*/*/long); ln -s target own; cat own; rm own;"
+        f'{PYTHON} -c "{by_descriptor}"',
     ).accesses
     assert here(seen.read) == {"deep/up", f"deep/{odd}/{odd}/long", "target", "by_descriptor"}
+
+
+def test_a_link_that_only_realpath_reads_is_seen_except_in_a_plain_compilation(runner):
+    Path("link").symlink_to("app.c")
+    compiled('#include <stdlib.h>\nint main(void) { return !realpath("link", 0); }')
+    assert "link" in here(watch(runner, "cc -c app.c && ./app").accesses.examined)
+    assert len(supervisors(runner)) == 1
+    seen = watch(runner, "mkdir -p o && cc -c app.c -o o/app.o").accesses
+    assert len(supervisors(runner)) == 2 and "/usr/include/stdlib.h" in seen.read
 
 
 def test_what_is_in_a_renamed_folder_stays_its_own(runner):
@@ -142,7 +152,9 @@ def test_a_storm_of_signals_fails_no_call(runner):
     script = """trap 'n=$((n + 1))' USR1
         (while kill -USR1 $$; do :; done) 2>/dev/null &
         i=0; missed=0
-        while [ $i -lt 1500 ] || [ "${n:-0}" -lt 20 ]; do [ -f there ] || missed=$((missed + 1)); i=$((i + 1)); done
+        while [ $i -lt 1500 ] || [ "${n:-0}" -lt 20 ]; do
+            [ -f there ] || missed=$((missed + 1)); i=$((i + 1))
+        done
         trap '' USR1; kill $!; echo $missed"""
     assert watch(runner, script, shell="sh").value == "0"
 
@@ -182,7 +194,12 @@ TRACES_ITS_CHILD = """#include <stdio.h>
     #include <sys/ptrace.h>
     #include <sys/wait.h>
     #include <unistd.h>
-    int main(void) { int s; if (!fork()) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) != 0); wait(&s); return s != 0; }"""
+    int main(void) {
+        int status;
+        if (!fork()) _exit(ptrace(PTRACE_TRACEME, 0, 0, 0) != 0);
+        wait(&status);
+        return status != 0;
+    }"""
 
 
 def test_a_debugger_starts_again_from_clean_outputs(runner):
@@ -207,7 +224,10 @@ def test_it_does_not_start_again_after_a_lasting_effect(runner):
 def test_a_leak_is_still_found_and_the_program_runs_once(runner):
     source = """#include <stdio.h>
         #include <stdlib.h>
-        int main(void) { FILE *f = fopen("log", "a"); fputs("ran", f); fclose(f); for (int i = 0; i < 9; i++) malloc(9); }"""
+        int main(void) {
+            FILE *log = fopen("log", "a"); fputs("ran", log); fclose(log);
+            for (int i = 0; i < 9; i++) malloc(9);
+        }"""
     compiled(source, "-fsanitize=address")
     execution = watch(runner, "./app")
     assert execution.error and b"detected memory leaks" in runner.shown and Path("log").read_text() == "ran"

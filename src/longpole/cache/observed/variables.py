@@ -1,6 +1,7 @@
 """Which variables and params count for a task: those that its command, or the code that it ran, names."""
 
 import os
+import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Final
 from longpole.cache.observed import vocabulary
 from longpole.cache.observed.places import Places, is_system_library
 from longpole.cache.observed.vocabulary import Vocabulary, checksum
+from longpole.files import effort
 from longpole.files.tree import Tree
 from longpole.model.spec import Command
 from longpole.store.memo import Memo
@@ -107,6 +109,7 @@ class Variables:
         self._tree = tree
         self._memo = memo
         self._ignored = _matcher([*BOOKKEEPING, *ignored])
+        self._reading = threading.Lock()  # Tasks that end together tend to have run the same large programs.
         self._environments: dict[tuple[object, ...], Environment] = {}
 
     def ignores(self, name: str) -> bool:
@@ -172,12 +175,14 @@ class Variables:
         key = digest + bytes(
             [vocabulary.is_code(path)]
         )  # The same bytes under another name may be mere data.
-        if size >= _WORTH_REMEMBERING and (remembered := self._memo.get(key)):
-            return Vocabulary(*remembered)
-        words = vocabulary.read(self._tree.full_path(path))
-        if size >= _WORTH_REMEMBERING and words.words:
-            self._memo.put(key, words)
-        return words
+        if size < _WORTH_REMEMBERING:
+            return vocabulary.read(self._tree.full_path(path))
+        effort.slow()
+        with self._reading:
+            if remembered := self._memo.get(key):
+                return Vocabulary(*remembered)
+            self._memo.put(key, words := vocabulary.read(self._tree.full_path(path)))
+            return words
 
 
 def digest_of_variable(name: str, value: str | None, places: Places) -> bytes:

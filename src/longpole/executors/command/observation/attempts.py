@@ -1,7 +1,7 @@
 """Runs an attempt observed, or again without observation if that would have changed what it does."""
 
 import os
-import tempfile
+import re
 from collections.abc import Callable
 from typing import Final
 
@@ -12,10 +12,13 @@ from longpole.executors.protocol import Attempt, Execution
 from longpole.files import paths
 from longpole.files.tree import TOOL_CACHES
 from longpole.model.accesses import Accesses
+from longpole.model.spec import Command
 
 Run = Callable[[Attempt, spawn.Starter], Execution]
 
 _KILLED: Final = 128 + 9
+_COMPILER: Final = r"(?:[\w./-]*[/-])?(?:cc|gcc|[cg]\+\+|gfortran)(?:-[\d.]+)?"
+_AROUND_A_COMPILER: Final = ("mkdir", "cd", "rm", "mv", "echo", "ar", "ranlib", "strip")
 
 
 class ObservedAttempts:
@@ -26,7 +29,9 @@ class ObservedAttempts:
 
     def run(self, attempt: Attempt) -> Execution:
         try:
-            tracer = self._observer.acquire()
+            tracer = self._observer.acquire(
+                _only_compiles(attempt.job.command(attempt.name, attempt.host.values))
+            )
         except Unavailable as reason:
             return self._run_unobserved(attempt, Accesses(unseen=str(reason)))
         try:
@@ -85,13 +90,29 @@ class ObservedAttempts:
         return self._run_unobserved(attempt, Accesses(unseen=accesses.unseen, unobservable=True))
 
 
+def _only_compiles(command: Command) -> bool:
+    """Whether calls from `realpath` need not be seen. They are seven in ten of gcc's, and would slow it by a sixth.
+
+    gcc makes them to tidy the names of system headers, whose folders it examines anyway. For another program they
+    may be the only sign of a link that it followed.
+    """
+    script = command.script
+    if command.shell or "`" in script or "(" in script:
+        return False
+    programs = [
+        words[0] for line in re.split(r"[;&|\n]", script.replace("\\\n", "")) if (words := line.split())
+    ]
+    others = [program for program in programs if program not in _AROUND_A_COMPILER]
+    return bool(others) and all(re.fullmatch(_COMPILER, program) for program in others)
+
+
 def _lasting_effect(attempt: Attempt, accesses: Accesses) -> str | None:
     """Something that the command has done which it may not be harmless to do twice."""
     if accesses.connected:
         return "opened a connection"
     root = os.path.realpath(attempt.root or attempt.host.root)
     outputs, created = attempt.job.files.outputs if attempt.job.files else (), accesses.created
-    temporary = (os.path.join(os.path.realpath(tempfile.gettempdir()), ""), "/tmp/", "/var/tmp/", "/dev/shm/")
+    temporary = (os.path.join(os.environ.get("TMPDIR") or "/tmp", ""), "/tmp/", "/var/tmp/", "/dev/shm/")
     for full in sorted(accesses.written):
         path = full.removeprefix(root + "/").removeprefix(os.path.join(attempt.host.root, ""))
         if not TOOL_CACHES.isdisjoint(path.split("/")) or full.startswith(os.path.expanduser("~/.cache/")):

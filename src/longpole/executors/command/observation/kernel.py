@@ -57,9 +57,9 @@ def allow_tracer(pid: int) -> None:
     _libc.prctl(_PR_SET_PTRACER, _word(pid), None, None, None)
 
 
-def install_filter(architecture: Architecture) -> None:
+def install_filter(architecture: Architecture, skips_realpath: bool) -> None:
     """For the calling thread and all that it starts, for good."""
-    code = seccomp_filter(architecture)
+    code = seccomp_filter(architecture, skips_realpath)
     held = ctypes.create_string_buffer(code)
     program = struct.pack("HP", len(code) // 8, ctypes.addressof(held))
     _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, _ONE, None, None, None))

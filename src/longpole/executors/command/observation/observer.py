@@ -42,15 +42,19 @@ class Observer:
         self._obstacle = _obstacle()
         self._most = 1 if self._obstacle else -(-len(os.sched_getaffinity(0)) // _CPUS_A_SUPERVISOR)
 
-    def acquire(self) -> "Tracer":
+    def acquire(self, skips_realpath: bool) -> "Tracer":
         """The tracer with the fewest commands, for one more. Raises `Unavailable`."""
         with self._lock:
             if self._obstacle:
                 raise Unavailable(self._obstacle)
-            living = [tracer for tracer in self._tracers if tracer.is_alive()]
+            living = [
+                tracer
+                for tracer in self._tracers
+                if tracer.skips_realpath == skips_realpath and tracer.is_alive()
+            ]
             if len(living) < self._most and all(tracer.commands for tracer in living):
                 try:
-                    living.append(Tracer())
+                    living.append(Tracer(skips_realpath))
                     self._tracers.append(living[-1])
                 except OSError as error:
                     if not living:
@@ -78,7 +82,8 @@ class Observer:
 class Tracer:
     """A supervisor, and the spawner thread that it traces."""
 
-    def __init__(self) -> None:
+    def __init__(self, skips_realpath: bool) -> None:
+        self.skips_realpath = skips_realpath
         self.commands = 0
         self._requests: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
         self._reading = threading.Lock()
@@ -151,7 +156,7 @@ class Tracer:
             raise OSError(0, "the supervisor did not start")
         if number := struct.unpack("I", answer)[0]:
             raise OSError(number, f"ptrace: {os.strerror(number)}")
-        kernel.install_filter(ARCHITECTURES[os.uname().machine])
+        kernel.install_filter(ARCHITECTURES[os.uname().machine], self.skips_realpath)
         return os.stat(
             "/"
         ).st_ino  # An emulated kernel may take the filter, and then fail the calls that it stops.

@@ -65,30 +65,36 @@ NUMBERS: Final[dict[str, tuple[int, int | None]]] = {
     "open_by_handle_at": (304, 265),
 }
 
-_AT_EMPTY_PATH: Final = 0x1000
-_CLONE_UNTRACED: Final = 0x800000
-# Calls that stop only for some values of an argument: its position, a mask, and whether that must match.
-_CONDITIONS: Final = {
-    "newfstatat": (3, _AT_EMPTY_PATH, False),  # With that flag it is the C library's `fstat`.
-    "statx": (2, _AT_EMPTY_PATH, False),
-    "sendto": (5, 0xFFFFFFFF, True),  # The length of an address, which a connected socket does not need.
-    "clone": (0, _CLONE_UNTRACED, True),
-}
-
 # Classic BPF, over a `struct seccomp_data`.
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 _STOP: Final = (_RETURN, 0, 0, 0x7FF00000)
 _ALLOW: Final = (_RETURN, 0, 0, 0x7FFF0000)
 _FIRST_X32_NUMBER: Final = 0x40000000
+_AT_EMPTY_PATH: Final = 0x1000
+_CLONE_UNTRACED: Final = 0x800000
+_REALPATH_BUFFER: Final = 1023  # The size that glibc's `realpath` passes to `readlink`.
+
+# Calls that stop only for some values of an argument: its position, a test, and what follows if that holds or not.
+_CONDITIONS: Final = {
+    "newfstatat": (3, _IF_ANY_BIT, _AT_EMPTY_PATH, _ALLOW, _STOP),  # With that flag it is `fstat`.
+    "statx": (2, _IF_ANY_BIT, _AT_EMPTY_PATH, _ALLOW, _STOP),
+    "sendto": (5, _IF_EQUAL, 0, _ALLOW, _STOP),  # With no address, the socket was connected before.
+    "clone": (0, _IF_ANY_BIT, _CLONE_UNTRACED, _STOP, _ALLOW),
+}
+_UNLESS_REALPATH: Final = {
+    "readlink": (2, _IF_EQUAL, _REALPATH_BUFFER, _ALLOW, _STOP),
+    "readlinkat": (3, _IF_EQUAL, _REALPATH_BUFFER, _ALLOW, _STOP),
+}
 
 
 def numbers(architecture: Architecture) -> dict[str, int]:
     return {name: number for name, row in NUMBERS.items() if (number := row[architecture.column]) is not None}
 
 
-def seccomp_filter(architecture: Architecture) -> bytes:
+def seccomp_filter(architecture: Architecture, skips_realpath: bool) -> bytes:
     """Every call of a 32-bit program stops, since its numbers mean other things."""
+    conditions = _CONDITIONS | (_UNLESS_REALPATH if skips_realpath else {})
     program = [
         (_LOAD, 0, 0, _ARCHITECTURE_AT),
         (_IF_EQUAL, 1, 0, architecture.audit),
@@ -99,9 +105,8 @@ def seccomp_filter(architecture: Architecture) -> bytes:
     ]
     for name, number in numbers(architecture).items():
         verdict = [_STOP]
-        if name in _CONDITIONS:
-            position, mask, if_set = _CONDITIONS[name]
-            verdict = [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * position), (_IF_ANY_BIT, 0, 1, mask)]
-            verdict += [_STOP, _ALLOW] if if_set else [_ALLOW, _STOP]
+        if name in conditions:
+            position, test, operand, if_so, if_not = conditions[name]
+            verdict = [(_LOAD, 0, 0, _ARGUMENTS_AT + 8 * position), (test, 0, 1, operand), if_so, if_not]
         program += [(_IF_EQUAL, 0, len(verdict), number), *verdict]
     return b"".join(struct.pack("HBBI", *instruction) for instruction in [*program, _ALLOW])
