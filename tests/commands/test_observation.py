@@ -93,6 +93,14 @@ def test_a_link_that_only_realpath_reads_is_seen_except_in_a_plain_compilation(r
     assert len(supervisors(runner)) == 2 and "/usr/include/stdlib.h" in seen.read
 
 
+def test_an_edited_file_is_noted_once_it_is_closed(runner):
+    for name in "abc":
+        Path(name).write_text("1")
+    script = "sed -i s/1/22/ a; echo 333 >> b; exec 3>>c; for i in 1 2 3; do sleep 0.02; echo >&3; done"
+    left = watch(runner, script).accesses.left
+    assert {os.path.relpath(path): size for path, (_, size, _) in left.items()} == {"a": 2, "b": 5}
+
+
 def test_what_is_in_a_renamed_folder_stays_its_own(runner):
     seen = watch(runner, "mkdir draft; echo > draft/a; mv draft final; cat final/a").accesses
     assert not here(seen.read) and "final/a" in here(seen.created)

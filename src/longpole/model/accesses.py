@@ -33,6 +33,8 @@ class Accesses(NamedTuple):
     # As they were when first used, where that is known. None stands for a path that did not exist.
     found: Mapping[str, Fingerprint | None] = {}
     names: Mapping[str, Sequence[str]] = {}  # In listed folders.
+    # Files that it edited, as they were once it had closed them. Not every one is caught in time.
+    left: Mapping[str, Fingerprint] = {}
 
     @property
     def written(self) -> Set[str]:
@@ -51,7 +53,8 @@ class Accesses(NamedTuple):
         sets: dict[str, Any] = {
             field: set(map(spelt, paths)) for field, paths in self._asdict().items() if isinstance(paths, Set)
         }
-        found = {spelt(path): value for path, value in self.found.items()}
-        return self._replace(
-            **sets, found=found, names={spelt(path): got for path, got in self.names.items()}
-        )
+        by_path: dict[str, Any] = {
+            field: {spelt(path): value for path, value in getattr(self, field).items()}
+            for field in ("found", "names", "left")
+        }
+        return self._replace(**sets, **by_path)

@@ -11,6 +11,7 @@ from longpole.files.tree import Tree
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program
+from longpole.model.spec import Command
 from longpole.store.state import Store
 
 Observed = Mapping[str, bytes]
@@ -110,19 +111,28 @@ class Dependencies:
             elif word := {"list": "listing", "env": "variable", "program": "program", "git": "git"}.get(kind):
                 yield word, subject
 
-    def unordered_makers(self, observed: Observed, manifest: Manifest) -> dict[str, int]:
-        """Each file that the task used although it does not wait for the task that makes it, with that task."""
+    def unordered_makers(
+        self, observed: Observed, manifest: Manifest, *, absent: bool = False
+    ) -> dict[str, str]:
+        """Each file that the task used with no order between it and the task that makes it, and that task's name.
+
+        With `absent`, files that it looked for in vain are included.
+        """
         known, found = self._present.folders, {}
         for path, existed in self.files(observed).items():
-            makers = [maker for maker in known.makers(path)[0] if maker >= 0] if path[0] != "/" else ()
-            if (
-                existed
-                and makers
-                and manifest.task not in makers
-                and not known.waits_for_any(manifest.task, makers)
-            ):
+            makers = known.makers(path)[0] if path[0] != "/" and (existed or absent) else ()
+            if makers and not any(known.are_ordered(manifest.name, maker) for maker in makers):
                 found[path] = makers[0]
         return found
+
+    def named_variables(self, command: Command, scripts: Sequence[str]) -> dict[str, bytes]:
+        """The digests of the variables and params that a command or these files name."""
+        variables = self._present.variables
+        environment = variables.environment(command)
+        return {
+            name: environment.digest(name)
+            for name in sorted(variables.counted(environment, command, scripts))
+        }
 
     def _check_files(self, observed: Observed) -> tuple[list[Change], Observed, bool]:
         """Checks what is the same for every task. Also returns the rest, and whether that has listings."""
@@ -196,6 +206,11 @@ class Dependencies:
                 folder = self._present.from_portable(subject)
                 if (now := self._present.listing(manifest, folder, View.decoded(view))) != before:
                     yield Change(f"folder '{subject}'", folders.differences(before, now), folder)
+
+
+def essence(observed: Observed) -> dict[str, bytes]:
+    """What tells one result from another, without what only serves to check it in a new environment."""
+    return {name: digest for name, digest in observed.items() if not name.startswith(("others:", "names:"))}
 
 
 class _Setting(NamedTuple):

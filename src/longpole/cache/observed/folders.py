@@ -85,25 +85,33 @@ class Folders:
         """Whether it is an output that the task does not wait for, or a folder with nothing else in it."""
         makers, holds_outputs = self.makers(path)
         if makers:
-            return not self.waits_for_any(task, makers)
+            return not any(self._waits_for(task, self._program.graph.index.get(maker)) for maker in makers)
         return holds_outputs and not self.visible(task, path)
 
-    def waits_for_any(self, task: int, others: Collection[int]) -> bool:
-        return not self._ancestors(task, len(self._program.specs)).isdisjoint(others)
+    def are_ordered(self, name: str, other_name: str) -> bool:
+        """Whether two tasks are the same, or one waits for the other."""
+        task, other = map(self._program.graph.index.get, (name, other_name))
+        return task == other or self._waits_for(task, other) or self._waits_for(other, task)
 
-    def makers(self, path: str) -> tuple[Sequence[int], bool]:
-        """The tasks that have the path among their outputs, and whether any has an output inside it.
-
-        A task that is not part of this run is given as -1.
-        """
+    def makers(self, path: str) -> tuple[Sequence[str], bool]:
+        """The tasks that have the path among their outputs, and whether any has an output inside it."""
         return self._tree.once((PathIndex, path, len(self._program.specs)), lambda: self._find_makers(path))
+
+    def _waits_for(self, task: int | None, other: int | None) -> bool:
+        if task is None or other is None:
+            return False
+        graph = self._program.graph
+        direct = graph.waits_for[task]
+        return bool(direct) and (
+            (len(direct) < 16 and other in direct) or other in self._ancestors(task, len(graph.names))
+        )
 
     def _entries(self, folder: str, names: Sequence[str] | None) -> Mapping[str, bool]:
         """Each name that can count, and whether a task has to do with it."""
         inside = ((name, join(folder, name)) for name in names or ())
         return {name: any(self.makers(path)) for name, path in inside if not self._places.never_counts(path)}
 
-    def _find_makers(self, path: str) -> tuple[Sequence[int], bool]:
+    def _find_makers(self, path: str) -> tuple[Sequence[str], bool]:
         effort.spend(effort.FILE_COST)
         with self._lock:
             specs = self._program.specs
@@ -112,12 +120,13 @@ class Folders:
                     self._declared.add(spec.files.outputs, task)
                 self._indexed = task + 1
             found = self._declared.overlapping(paths.escape(path))
-        makers = [task for entry, overlap in found if overlap is Overlap.WHOLE for task in entry.owners]
+        names = self._program.graph.names
+        makers = [
+            names[task] for entry, overlap in found if overlap is Overlap.WHOLE for task in entry.owners
+        ]
         holds_outputs = any(overlap is Overlap.PART for _, overlap in found)
-        if not makers and path[0] != "/" and (name := self._owner(path)) is not None:
-            if name:
-                makers = [self._program.graph.index.get(name, -1)]
-            holds_outputs = True
+        if not makers and path[0] != "/" and (owner := self._owner(path)) is not None:
+            return [owner] if owner else [], True
         return makers, holds_outputs
 
     def _find_ancestors(self, task: int, size_of_graph: int) -> frozenset[int]:

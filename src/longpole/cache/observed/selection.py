@@ -38,6 +38,7 @@ class Selection:
         self._executed, self._written = self._local(accesses.executed), self._local(accesses.written)
         self._created = self._local(accesses.created)
         self._found = {self._to_local(path): found for path, found in accesses.found.items()}
+        self._left = {self._to_local(path): left for path, left in accesses.left.items()}
 
     def dependencies(self, programs: Collection[str] | None = None) -> dict[str, bytes]:
         """`programs` are the names that were looked up on PATH, if that is not to be told from the accesses."""
@@ -103,7 +104,11 @@ class Selection:
     def _digest(self, path: str) -> bytes:
         """As it is now, unless that is not how the attempt found it."""
         digest = self._present.file(path)  # First, so that a change while it is being read is noticed too.
-        if path not in self._written and self._has_changed(path):
+        if path in self._written:
+            left, stat = self._left.get(path), self._tree.stat(path)
+            if left and stat and left[:2] != (stat.mtime, stat.size):
+                return UNSTABLE
+        elif self._has_changed(path):
             real = os.path.realpath(self._places.absolute(path))
             if real not in self._really_written:
                 return UNSTABLE

@@ -91,7 +91,7 @@ class ObservedAttempts:
 
 
 def _only_compiles(command: Command) -> bool:
-    """Whether calls from `realpath` need not be seen. They are seven in ten of gcc's, and would slow it by a sixth.
+    """Whether calls from `realpath` need not be seen. They are seven in ten of gcc's, and slow it by a sixth.
 
     gcc makes them to tidy the names of system headers, whose folders it examines anyway. For another program they
     may be the only sign of a link that it followed.

@@ -7,7 +7,8 @@ import os
 from stat import S_ISDIR
 from typing import Any
 
-from longpole.model.accesses import Fingerprint, fingerprint
+from longpole.executors.command.observation.edits import Edits
+from longpole.model.accesses import Accesses, Fingerprint, fingerprint
 
 
 class Log:
@@ -25,6 +26,7 @@ class Log:
         self.found: dict[bytes, Fingerprint | None] = {}
         self.names: dict[bytes, list[bytes]] = {}
         self.links: set[bytes] = set()  # Symbolic links that it made.
+        self.edits = Edits()
         self.connected = False
         self.unseen: str | None = None
         self.unobservable = False
@@ -44,6 +46,8 @@ class Log:
             self.names[folder] = os.listdir(folder)
 
     def write(self, path: bytes, *, creates: bool, truncates: bool) -> None:
+        if path in self.read and self.found[path]:
+            self.edits.begin(path)
         if path in self.replaced:
             self.removed.discard(path)
             return
@@ -56,6 +60,7 @@ class Log:
             self.removed.discard(path)
         else:
             self.edited.add(path)
+            self.edits.begin(path)
 
     def create(self, path: bytes) -> bool:
         """For a call that fails if the path exists. Says whether it does not."""
@@ -96,8 +101,8 @@ class Log:
 
     def report(self) -> dict[str, Any]:
         """The fields of `Accesses`, with paths as bytes."""
-        return {
-            name: value for name, value in vars(self).items() if name not in ("leader", "loaded", "links")
+        return {name: value for name, value in vars(self).items() if name in Accesses._fields} | {
+            "left": self.edits.left
         }
 
 

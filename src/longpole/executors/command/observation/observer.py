@@ -186,7 +186,8 @@ def _obstacle() -> str | None:
 
 def _decoded(report: dict[str, Any]) -> Accesses:
     decode = os.fsdecode
-    report["found"] = {decode(path): found for path, found in report["found"].items()}
+    for field in ("found", "left"):
+        report[field] = {decode(path): fingerprint for path, fingerprint in report[field].items()}
     report["names"] = {decode(path): [*map(decode, names)] for path, names in report["names"].items()}
     report["script_folders"] -= report["listed"]
     for field, paths in report.items():

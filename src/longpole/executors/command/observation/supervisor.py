@@ -62,6 +62,7 @@ class Supervisor:
 
     def _note(self, process: Process, thread: int, event: int) -> None:
         try:
+            self._follow_edits(process.log, thread)
             if event == kernel.EVENT_EXEC:
                 self._loaded(process, thread)
             elif handler := self._handlers.get((call := kernel.stopped_call(thread))[:2]):
@@ -75,6 +76,14 @@ class Supervisor:
                 process.lose_sight(f"cannot be inspected ({error.strerror})")
         except Exception as error:  # Whatever goes wrong here, the command must carry on.
             process.lose_sight(f"cannot be followed ({error!r})")
+
+    def _follow_edits(self, log: Log, thread: int) -> None:
+        log.edits.thread = thread
+        if log.edits.unfinished:
+            log.edits.look(thread, lambda: self._threads_of(log))
+
+    def _threads_of(self, log: Log) -> list[int]:
+        return [thread for thread, process in self._processes.items() if process.log is log]
 
     def _loaded(self, process: Process, thread: int) -> None:
         former = kernel.other_thread(thread)
@@ -118,15 +127,15 @@ class Supervisor:
         # A child that exits without loading a program could not be started, and nobody asks about it.
         elif thread == process.log.leader and (process.log.loaded or os.WIFSIGNALED(status)):
             self._report(process.log)
+        else:
+            self._follow_edits(process.log, thread)
 
     def _give_up(self, log: Log, reason: str) -> None:
         log.unseen, log.unobservable = reason, True
         if log.leader:  # Otherwise the command has ended, and nobody would start it again.
             # The leader goes first, or a script could see its child die and go on to its next line.
-            _kill(log.leader)
-            for thread, process in self._processes.items():
-                if process.log is log:
-                    _kill(thread)
+            for thread in (log.leader, *self._threads_of(log)):
+                _kill(thread)
 
     def _report(self, log: Log) -> None:
         report = marshal.dumps(log.report())

@@ -75,7 +75,7 @@ _AT_EMPTY_PATH: Final = 0x1000
 _CLONE_UNTRACED: Final = 0x800000
 _REALPATH_BUFFER: Final = 1023  # The size that glibc's `realpath` passes to `readlink`.
 
-# Calls that stop only for some values of an argument: its position, a test, and what follows if that holds or not.
+# Calls that stop only for some values of an argument: its position, a test, and the verdict either way.
 _CONDITIONS: Final = {
     "newfstatat": (3, _IF_ANY_BIT, _AT_EMPTY_PATH, _ALLOW, _STOP),  # With that flag it is `fstat`.
     "statx": (2, _IF_ANY_BIT, _AT_EMPTY_PATH, _ALLOW, _STOP),
