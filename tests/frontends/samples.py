@@ -7,6 +7,12 @@ default: [test]
 env: {CITY: Łódź}
 shell: sh
 phases: {build: [], verify: [build]}
+dotenv: .env
+secrets: [KEY, "!NO_TOKEN"]
+observe: false
+ignore: shared.log
+ignore_env: [RUN_ID]
+remote: s3://bucket/cache
 x-shared: &shared {retries: 2, retry_delay: 250ms}
 tasks:
   compile:
@@ -21,6 +27,10 @@ tasks:
     cost: 4m
     phase: build
     cwd: .
+    cache: true
+    observe: true
+    incremental: true
+    dotenv: [.env.build]
     shell: bash
   test:
     <<: *shared
@@ -34,6 +44,7 @@ tasks:
     allow_failure: no
     cleanup: ./stop-db
     params: [target]
+  web: {run: ./serve, ready: ./ping}
   pick:
     after: test
     when: compile.failed

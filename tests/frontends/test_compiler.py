@@ -49,6 +49,41 @@ def test_variables_are_filled_in_once_and_in_any_order():
     }
 
 
+def test_a_command_tells_its_own_variables_from_those_of_the_top_level():
+    text = """
+        params: {a: 1, b: 2}
+        env: {C: 3, D: 4}
+        tasks: {t: {run: x, env: {D: 5}, foreach: {n: [6]}}, u: {run: x, params: a}}
+    """
+    assert set(command(text, "t@6", everything=True).shared) == {"a", "b", "C"}
+    assert set(command(text, "u", everything=True).shared) == {"C", "D"}
+
+
+def test_the_top_level_settings_reach_the_program_and_its_tasks():
+    program = compiled(
+        """
+        observe: false
+        dotenv: [./.env, ~/.env]
+        ignore: [./logs/, "!logs/keep"]
+        tasks: {t: x, own: {run: x, observe: true, dotenv: sub/.env}}
+    """,
+        everything=True,
+    )
+    assert program.settings.ignore == ["logs", "!logs/keep"]
+    assert [(spec.observe, spec.dotenv) for spec in program.specs] == [
+        (False, [".env", "/home/.env"]),
+        (True, [".env", "/home/.env", "sub/.env"]),
+    ]
+
+
+def test_a_program_says_which_tasks_its_file_still_has():
+    text = (
+        "tasks: {t: x, other: x, each: {run: x, foreach: {n: [1]}}, late: {run: x, foreach: {n: {from: t}}}}"
+    )
+    answers = {"other": True, "gone": False, "each@1": True, "each@2": False, "late@1": None}
+    assert {name: compiled(text, targets=["t"]).declares(name) for name in answers} == answers
+
+
 def test_a_task_can_limit_its_params():
     assert command("params: {a: 1, b: 2}\ntasks: {t: {run: x, params: [b]}}").env == {"b": "2"}
 

@@ -19,7 +19,6 @@ def test_the_table_the_declarations_and_the_sample_have_the_same_keys():
     keys = keys_of(EVERY_KEY)
     assert set(keys) == set(TOP_KEYS)
     declared = {key for key in dir(Declaration) if key[0] != "_" and not callable(getattr(Declaration, key))}
-    declared.remove("cache")  # Only Python has it.
     assert {key for task in keys["tasks"].values() for key in task} == set(TASK_KEYS) == declared
 
 
@@ -29,7 +28,11 @@ def test_top_level_keys_survive_the_store():
     assert pipeline.params == {"target": "staging", "version": "3.10"}
     assert pipeline.resources == {"db": 1, "gpu": ["0", "1"], "memory": 2 << 30}
     assert pipeline.phases == {"build": [], "verify": ["build"]}
-    assert (pipeline.default, pipeline.env, pipeline.shell) == (["test"], {"CITY": "Łódź"}, "sh")
+    assert (pipeline.default, pipeline.env, pipeline.tasks["test"].shell) == (
+        ["test"],
+        {"CITY": "Łódź"},
+        "sh",
+    )
     assert list(pipeline.tasks) == ["compile", "test", "pick"]
 
 

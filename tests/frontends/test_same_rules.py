@@ -75,6 +75,7 @@ def test_the_name_of_a_clean_up_is_not_free(compiled):
         ({"inputs": "nothing"}, "input 'nothing' does not exist"),
         ({"branches": ["failed"]}, "reserved"),
         ({"branches": ["a"], "allow_failure": True}, "must choose"),
+        ({"ready": "x", "interactive": True}, "a service cannot have interactive"),
         ({"timeout": 0}, "must be more than 0"),
         ({"retries": -1}, "whole number"),
         ({"join": "some"}, "any"),
@@ -87,10 +88,24 @@ def test_what_is_refused(compiled, keys, words):
 
 @pytest.mark.parametrize(
     ("keys", "cacheable"),
-    [({}, False), ({"outputs": "o"}, False), ({"inputs": []}, True), ({"inputs": [], "cleanup": "x"}, False)],
+    [
+        ({}, False),
+        ({"outputs": "o"}, False),
+        ({"inputs": []}, True),
+        ({"inputs": [], "cleanup": "x"}, False),
+        ({"cache": True}, True),
+        ({"inputs": [], "cache": False}, False),
+        ({"cache": True, "ready": "x"}, False),
+    ],
 )
 def test_what_is_cacheable(compiled, keys, cacheable):
     assert spec(compiled(t=keys), "t").cacheable is cacheable
+
+
+def test_the_keys_about_the_cache_and_services_reach_the_spec(compiled):
+    made = spec(compiled(t={"observe": False, "incremental": True, "ready": "ping", "dotenv": ".env"}), "t")
+    assert (made.observe, made.incremental, made.ready, made.timeout) == (False, True, "ping", 60)
+    assert list(made.dotenv) == [".env"]
 
 
 def test_a_version_follows_the_command(compiled):

@@ -30,6 +30,10 @@ class TaskOptions:
     writes: Sequence[str] = ()
     isolated = False
     cache: bool | None = None
+    observe = True
+    incremental = False
+    ready: str | None = None
+    dotenv: Sequence[str] = ()
     retries = 0
     retry_delay = NO_RETRY.delay
     retry_on: Sequence[RetryOn] | None = None
@@ -39,6 +43,11 @@ class TaskOptions:
 
     def __init__(self, said: dict[str, Any]) -> None:
         self.__dict__ = said
+
+    def faults(self) -> list[tuple[str, str]]:
+        """The keys that do not go with others, each with the rest of a sentence about the task."""
+        refused = ("interactive", "branches", "isolated") if self.ready is not None else ()
+        return [(key, f"has ready, and a service cannot have {key}") for key in refused if getattr(self, key)]
 
     def own_traits(self) -> Traits:
         if _TRAIT_KEYS.isdisjoint(self.__dict__):
@@ -52,7 +61,12 @@ class TaskOptions:
         )
 
     def spec(
-        self, action: Command | Call, binder: Binder | None, files: Files | None, traits: Traits
+        self,
+        action: Command | Call,
+        binder: Binder | None,
+        files: Files | None,
+        traits: Traits,
+        dotenv: Sequence[str] | None = None,
     ) -> TaskSpec:
         retry = NO_RETRY
         if self.retries:
@@ -67,5 +81,9 @@ class TaskOptions:
             retry=retry,
             timeout=self.timeout,
             cache=self.cache,
+            observe=self.observe,
+            incremental=self.incremental,
+            ready=self.ready,
+            dotenv=self.dotenv if dotenv is None else dotenv,
             cleanup=self.cleanup,
         )

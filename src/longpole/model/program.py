@@ -31,7 +31,7 @@ class Settings(NamedTuple):
     ignore: Sequence[str] = ()  # Patterns, from the root, of paths that no result depends on.
     ignore_env: Sequence[str] = ()
     secrets: Sequence[str] = ()  # As listed, so "!NAME" unmarks a name.
-    remote: str | None = None
+    remote: str | None = None  # As typed.
 
 
 class LateItem(NamedTuple):
@@ -115,6 +115,10 @@ class Program:
     def late_items(self, name: str) -> Sequence[LateItem]:
         """In a program to study, the items of an instance that are as they were last time."""
         return ()
+
+    def declares(self, name: str) -> bool | None:
+        """Whether its source still has a task of an earlier run, selected or not. None if it cannot tell."""
+        return None
 
     def may_conflict(self) -> bool:
         """False if it is plain, with no search, that no two tasks touch the same files."""

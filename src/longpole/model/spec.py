@@ -16,6 +16,8 @@ Invocation = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]
 # The same with a `Placeholder` for each value of another task, and then the names of those tasks.
 Template = tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any], Sequence[str]]
 
+_SECONDS_TO_GET_READY: Final = 60.0
+
 
 class Command(NamedTuple):
     script: str
@@ -113,12 +115,14 @@ class TaskSpec:
         dotenv: Sequence[str] = (),
         cleanup: "str | TaskSpec | None" = None,
     ) -> None:
+        if cache and isinstance(action, Command) and not (files and files.inputs):
+            files = (files or Files())._replace(inputs=[])  # Two ways to say the same.
         self.action: Final = action
         self.binder: Final = binder
         self.files: Final = files
         self.traits: Final = traits  # Without its edges, which only the graph has.
         self.retry: Final = retry
-        self.timeout: Final = timeout
+        self.timeout: Final = _SECONDS_TO_GET_READY if ready is not None and timeout is None else timeout
         self.cache: Final = cache  # As the user said it. `cacheable` is what follows.
         self.observe: Final = observe
         self.incremental: Final = incremental

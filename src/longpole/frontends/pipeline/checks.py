@@ -14,8 +14,10 @@ from longpole.frontends.pipeline.declarations import Declaration, Fault, KeyPath
 from longpole.frontends.pipeline.links import VERBS
 from longpole.frontends.pipeline.problems import Problems
 
-_USUAL_KEYS: Final = frozenset({"run", "needs", "inputs", "outputs", "cost", "description"})
-_NEED_A_COMMAND: Final = ("outputs", "writes", "branches", "cleanup", "isolated", "interactive")
+_USUAL_KEYS: Final = frozenset(
+    {"run", "needs", "inputs", "outputs", "cost", "description", "shell", "observe"}
+)
+_NEED_A_COMMAND: Final = ("outputs", "writes", "branches", "cleanup", "isolated", "interactive", "ready")
 
 
 def check_pipeline(catalog: Catalog, problems: Problems) -> None:
@@ -97,6 +99,8 @@ def _name_faults(name: str, task: Declaration, catalog: Catalog) -> Iterator[Fau
         source = tasks.get(text) or (family.task if family else None)
         if source and source.run is None:
             yield place, f"task '{name}' uses '{text}', which has no run, and so no value or outputs"
+        elif source and kind == "from" and source.ready is not None:
+            yield place, f"task '{name}' uses '{text}', which is a service, and so has no value"
         elif source and kind == "outputs" and not source.outputs:
             yield place, f"task '{name}' uses the outputs of '{text}', which declares none"
 
@@ -107,6 +111,8 @@ def _key_faults(
     if task.run is None:
         for key in (key for key in _NEED_A_COMMAND if getattr(task, key)):
             yield (key,), f"task '{name}' has {key} but no run; without run it only groups its needs"
+    for key, fault in task.faults():
+        yield (key,), f"task '{name}' {fault}"
     yield from _undeclared(name, task, pipeline.phases, pipeline.params, available, problems)
     try:
         if task.branches:

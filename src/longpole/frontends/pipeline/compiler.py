@@ -19,7 +19,7 @@ from longpole.frontends.pipeline.selection import Selection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
 from longpole.frontends.pipeline.variables import BadVariable, joined, known
 from longpole.frontends.pipeline.warnings import likely_slips
-from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request
+from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request, Settings
 from longpole.model.spec import Values
 
 
@@ -78,6 +78,8 @@ class PipelineProgram(Program):
         )
         self.can_grow = bool(self._declarer.waiters)
         self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
+        ignored = self._scope.patterns(pipeline.ignore)
+        self.settings = Settings(ignored, pipeline.ignore_env, pipeline.secrets, pipeline.remote)
         self.sources = [pipeline.path]
         self.globs = [
             glob
@@ -114,6 +116,13 @@ class PipelineProgram(Program):
             LateItem(var, joined(instance.row[var]), family.lists.get(var))
             for var in (*family.globs, *family.lists)
         ]
+
+    def declares(self, name: str) -> bool | None:
+        catalog = self._catalog
+        family = catalog.family_of(name)
+        if family and (catalog.is_open(family.name) or family.prototype.faults):
+            return None
+        return name in catalog.instances
 
     def may_conflict(self) -> bool:
         return not self._catalog.producers.are_disjoint()

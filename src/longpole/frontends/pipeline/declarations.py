@@ -6,6 +6,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
+from longpole.core.resources import Capacities
 from longpole.model.options import TaskOptions
 
 # A place in the file: the keys that lead to it, then perhaps the text of an item in a list.
@@ -37,13 +38,18 @@ class Pipeline:
 
     def __init__(self, path: str, keys: dict[str, Any], places: bytes) -> None:
         self.path = path
-        self.tasks = {name: Declaration(task) for name, task in keys.get("tasks", {}).items()}
+        inherited = {key: keys[key] for key in ("shell", "observe") if key in keys}
+        self.tasks = {name: Declaration(inherited | task) for name, task in keys.get("tasks", {}).items()}
         self.params: Mapping[str, str] = keys.get("params", {})
         self.default: Sequence[str] = keys.get("default", ())
         self.env: Mapping[str, str] = keys.get("env", {})
-        self.shell: str | None = keys.get("shell")
-        self.resources: Mapping[str, int | Sequence[str]] = keys.get("resources", {})
+        self.resources: Capacities = keys.get("resources", {})
         self.phases: Mapping[str, Sequence[str]] = keys.get("phases", {})
+        self.dotenv: Sequence[str] = keys.get("dotenv", ())
+        self.secrets: Sequence[str] = keys.get("secrets", ())
+        self.ignore: Sequence[str] = keys.get("ignore", ())
+        self.ignore_env: Sequence[str] = keys.get("ignore_env", ())
+        self.remote: str | None = keys.get("remote")
         self._keys = keys
         self._packed_places = places
 

@@ -41,12 +41,22 @@ class Scope:
         self.environ = environ
         self.env = known(expand_all(pipeline.env, lambda name: params.get(name, environ.get(name))))
         self.variables = {**params, **self.env}
+        self.dotenv = list(map(paths.literal, self.patterns(pipeline.dotenv)))
         self.args: Sequence[str] = ()
         # Each of these two holds names of tasks, instances and families.
         self.given_args: set[str] = set()
         self.captured: set[str] = set()
         self.instances: dict[str, Instance] = {}
         self.members: dict[str, list[Instance]] = {}  # Of each family whose items are known.
+
+    def patterns(self, texts: Sequence[str]) -> list[str]:
+        """Paths at the top level. A variable that is not set is empty, as it is in `env`."""
+
+        def lookup(name: str) -> str:
+            return self.variables.get(name, self.environ.get(name, ""))
+
+        filled = [joined(expand(from_home(text), lookup, paths.escape)) for text in texts]
+        return list(Files(outputs=[text for text in filled if text]).tidied(self.root).outputs)
 
     def is_matrix(self, family: Text) -> bool:
         task = self.pipeline.tasks.get(joined(family))
@@ -89,6 +99,7 @@ class Instance(Binder):
 
     files: Files | None = None
     faults: Sequence[Fault] = ()
+    _dotenv: Sequence[str] = ()
 
     def __init__(self, name: str, key: str, task: Declaration, row: Mapping[str, Text], scope: Scope) -> None:
         self.name = name
@@ -97,6 +108,8 @@ class Instance(Binder):
         self.row = row
         self.is_prototype = task.foreach is not None and name == key
         self._scope = scope
+        if task.dotenv:
+            self._dotenv = [*scope.dotenv, *map(paths.literal, self.patterns("dotenv", task.dotenv))]
         if not FILE_KEYS.isdisjoint(task.__dict__):
             self.files = Files(
                 task.inputs and self.patterns("inputs", task.inputs),
@@ -112,8 +125,8 @@ class Instance(Binder):
         return TaskId(self.name, self.key, tuple(self.name[len(self.key) :].split("@")[1:]))
 
     def spec(self, traits: Traits) -> TaskSpec:
-        action = Command(self.task.run or "", shell=self._shell, interactive=self.task.interactive)
-        return self.task.spec(action, self, self.files, traits)
+        action = Command(self.task.run or "", shell=self.task.shell, interactive=self.task.interactive)
+        return self.task.spec(action, self, self.files, traits, self._dotenv or self._scope.dotenv)
 
     def command(self, name: str, values: Values) -> Command:
         task, scope = self.task, self._scope
@@ -128,7 +141,7 @@ class Instance(Binder):
             shared = {name: value for name, value in shared.items() if name in env and name not in own}
         args = scope.args if name in scope.given_args or self.key in scope.given_args else ()
         captured = name in scope.captured or self.key in scope.captured or bool(task.branches)
-        return Command(task.run or "", cwd, env, args, self._shell, captured, task.interactive, shared)
+        return Command(task.run or "", cwd, env, args, task.shell, captured, task.interactive, shared)
 
     def reference(self, text: str, *place: str) -> Text:
         """The name of another task. It is empty if it cannot be worked out."""
@@ -167,10 +180,6 @@ class Instance(Binder):
             for name, setting in self.task.env.items()
             if not isinstance(setting, str)
         }
-
-    @property
-    def _shell(self) -> str | None:
-        return self.task.shell or self._scope.pipeline.shell
 
     def _pattern(self, key: str, text: str) -> str:
         sign = "!" if text.startswith("!") else ""

@@ -29,9 +29,17 @@ TOP_KEYS: Final[Mapping[str, Key]] = {
     "env": Key("variables", "Environment variables for every task.", "environment"),
     "shell": Key("text", "The shell for every task, in place of bash."),
     "resources": Key(
-        "capacities", "What tasks share: a count, or a list of named units, for each.", "pools locks"
+        "capacities",
+        "What tasks share: a count, or a list of named units, for each.",
+        "pools locks",
     ),
     "phases": Key("phases", "Each phase, with the phases that it waits for.", "stages"),
+    "dotenv": Key("names", "Files of variables for every task.", "env_file envfile"),
+    "secrets": Key("names", "Variables and params whose values are never shown, stored or keyed on."),
+    "observe": Key("flag", "Whether to watch which files cacheable commands use. By default, true."),
+    "ignore": Key("names", "Paths that no result depends on, although commands use them.", "exclude"),
+    "ignore_env": Key("names", "Variables that no result depends on.", "passthroughenv"),
+    "remote": Key("text", "A shared cache: a folder, or an s3://, gs:// or az:// address.", "remote_cache"),
 }
 
 TASK_KEYS: Final[Mapping[str, Key]] = {
@@ -47,6 +55,7 @@ TASK_KEYS: Final[Mapping[str, Key]] = {
         "Environment variables: text, `{from: TASK}` for its value or `{outputs: TASK}` for its paths.",
         "environment vars variables",
     ),
+    "dotenv": Key("names", "Files of variables for this task.", "env_file envfile"),
     "shell": Key("text", "The shell for this task, in place of bash.", "interpreter"),
     "needs": Key(
         "names",
@@ -84,6 +93,13 @@ TASK_KEYS: Final[Mapping[str, Key]] = {
     "outputs": Key(
         "names", "Files, folders and globs that the task makes.", "generates targets outs artifacts"
     ),
+    "cache": Key(
+        "flag", "Whether its result may be reused. By default, if it has inputs.", "cached cacheable"
+    ),
+    "observe": Key("flag", "Whether to watch which files the command uses, if it is cacheable."),
+    "incremental": Key(
+        "flag", "Leave its earlier outputs in place, for a tool that updates them.", "precious"
+    ),
     "writes": Key("names", "Paths that the task edits in place."),
     "isolated": Key("flag", "Run in a private copy of the project; only outputs come back.", "sandbox"),
     "retries": Key("count", "How many more attempts follow a failure.", "retry attempts max_retries"),
@@ -97,5 +113,10 @@ TASK_KEYS: Final[Mapping[str, Key]] = {
     ),
     "cost": Key("duration", "The expected duration, used until there is history.", "duration estimate"),
     "phase": Key("text", "The phase that the task belongs to.", "stage"),
+    "ready": Key(
+        "command",
+        "Makes the task a service, which is live once this command succeeds.",
+        "healthcheck readiness readiness_probe persistent service",
+    ),
     "interactive": Key("flag", "The task gets the terminal to itself.", "tty stdin"),
 }

@@ -113,6 +113,8 @@ class _PipelineReader(Reader):
                 return f"; did you mean '{known}'?"
         if keys is TOP_KEYS and word in TASK_KEYS:
             return "; it belongs inside a task"
+        if keys is TASK_KEYS and word in TOP_KEYS:
+            return "; it belongs at the top level"
         if type(value) is MappingNode and any(key.value in ("run", "needs") for key, _ in value.value):
             return "; if it is a task, indent it one level under `tasks`"
         if near := self.problems.suggest(word[:80], keys):

@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     retry_on: RetryOn | Iterable[RetryOn]
     timeout: Duration | None
     cache: bool
+    observe: bool
+    incremental: bool
     inputs: Paths
     outputs: Paths
     writes: Paths
@@ -45,6 +47,8 @@ class ShellOptions(Options, total=False):
     shell: str
     interactive: bool
     isolated: bool
+    ready: str
+    dotenv: Paths
 
 
 def seconds(value: Any) -> float:
@@ -135,6 +139,10 @@ _CONVERTERS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "retry_on": _retry_on,
     "timeout": _timeout,
     "cache": _flag,
+    "observe": _flag,
+    "incremental": _flag,
+    "ready": _text,
+    "dotenv": _paths,
     "inputs": _paths,
     "outputs": _paths,
     "writes": _paths,
@@ -177,5 +185,7 @@ def settle(
         said.resources, said.is_plain = {"cpu": 0, "io": 1, **said.resources}, False
     if script is not None:
         said.command = Command(script, said.cwd, shell=said.shell, interactive=said.interactive)
+    for _, fault in said.faults():
+        raise GraphError(f"task '{task}' {fault}", task)
     said.traits = said.own_traits()
     return said
