@@ -42,6 +42,10 @@ class CommandFailed(TaskError):
         self.code = code
 
 
+class OutOfMemory(CommandFailed):
+    """The system killed the task, or a part of it, for lack of memory."""
+
+
 class TaskTimeout(TaskError, TimeoutError):
     """An attempt ran past its `timeout`."""
 

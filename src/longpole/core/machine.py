@@ -1,10 +1,11 @@
 """The scheduler: a pure state machine over task indexes.
 
 The engine, the simulator and the public `Scheduler` all drive this one class. A driver calls `take` for tasks
-to start and `end` as they finish, and empties two lists as it goes:
+to start and `end` as they finish, and empties three lists as it goes:
 
 - `aside`: tasks handed to the driver without a slot. It must `end` or `admit` each.
 - `notices`: what the machine decided by itself.
+- `spent`: what starting tasks took of a rate. The driver must `refill` each, one period later.
 
 A task counts the predecessors that have not ended, and is decided when the count reaches zero. Most tasks
 are plain: they follow live needs, take one `cpu`, and go straight on a heap. The rest are marked *special*,
@@ -13,18 +14,27 @@ therefore costs its out-degree and a heap operation, whatever features other tas
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Final
 
+from longpole.core.admission import MOSTLY_WAITS, Admission, Limits
 from longpole.core.decision import Outcomes
 from longpole.core.fit_queue import MOST_AMOUNT, FitQueue
 from longpole.core.graph import Graph
 from longpole.core.order import Order
 from longpole.core.pickers import priority_of
 from longpole.core.priority import INDEX_MASK, Priority
-from longpole.core.resources import DURATION_SHIFT, Capacities, Pool, check_demand
+from longpole.core.resources import (
+    DURATION_SHIFT,
+    KNOWN_SHIFT,
+    MEMORY_SHIFT,
+    WAITING_SHIFT,
+    Capacities,
+    Pool,
+    check_demand,
+)
 from longpole.core.states import (
     ASIDE,
     CANCELLED,
@@ -42,8 +52,13 @@ if TYPE_CHECKING:
     from longpole.core.growth import Addition
 
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
+_ALONE: Final = MOST_AMOUNT << KNOWN_SHIFT  # This many slots are free only while none is held.
+_NEGLIGIBLE_MEMORY: Final = 1 / 1000  # Of the total. Reserving less would only slow the scheduler.
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
 _STEP: Final = Kind.STEP
+
+# The CPUs that a task keeps busy and its peak memory in bytes, each if history knows it.
+Expected = Callable[[int], tuple[float | None, int | None]]
 
 
 class Halt(Enum):
@@ -53,7 +68,10 @@ class Halt(Enum):
 
 
 class Machine:
-    """`checks(task)` says whether a task that is to run goes `aside` first, for the driver to try its cache."""
+    """`checks(task)` says whether a task that is to run goes `aside` first, for the driver to try its cache.
+
+    With `by_use`, `jobs` is the number of CPUs, and `admission` says how many tasks may share them.
+    """
 
     def __init__(
         self,
@@ -64,10 +82,13 @@ class Machine:
         *,
         fail_fast: bool = False,
         checks: Callable[[int], bool] | None = None,
+        expected: Expected | None = None,
+        by_use: bool = False,
     ) -> None:
         size = len(graph.names)
         self.graph = graph
-        self.jobs = self.free = min(jobs, MOST_AMOUNT)
+        self.jobs = self.free = jobs = min(jobs, MOST_AMOUNT - 1)  # `free` is for tasks of unknown use.
+        self.by_use = by_use
         self.states = bytearray(size)
         self.outcomes = Outcomes(graph, self.states)
         self.ended = 0
@@ -76,6 +97,7 @@ class Machine:
         self.aside_count = 0  # Also of those that the driver has taken off the list.
         # A task that ended without the driver, with no list; or one that runs although these needs were pruned.
         self.notices: list[tuple[int, list[int] | None]] = []
+        self.spent: list[tuple[int, str, int]] = []
         # For `fifo`: a driver with a clock sets this, so that tasks released at one instant tie.
         self.instant: int | None = None
 
@@ -88,12 +110,18 @@ class Machine:
         self._failure_allowed = False  # Whether some task has failed and stayed live.
         self._started: set[int] = set()  # Of special tasks, which include all that have a clean-up.
         self._pool = Pool(resources or {})
+        self.rates, self.refill, self.pause = self._pool.rates, self._pool.refill, self._pool.pause
+        self._expected = expected
+        self._admission = Admission(jobs) if by_use else None
+        self._limits = self._admission.limits() if self._admission else Limits(jobs, jobs, jobs)
+        self._alone: set[int] = set()
+        self._last_demand: tuple[Mapping[str, int] | None, int] = None, 0
         self._heap: list[int] = []  # Tasks that ask for one `cpu` and nothing else.
         self._fitting = FitQueue(self._pool.fields)  # The others.
         self._fitted_cpu: dict[int, int] = {}  # Of running tasks that came from there.
         self._special = bytearray(size)
         self._all_special = False
-        if checks:
+        if checks or expected:
             self._make_all_special()
         self.reprioritise(priority_of(order, self))
         checked = None
@@ -110,6 +138,18 @@ class Machine:
     @property
     def has_ready(self) -> bool:
         return bool(self._heap or self._fitting.size)
+
+    @property
+    def slots_held(self) -> int:
+        return self._limits.new - self.free
+
+    @property
+    def memory(self) -> int:
+        return self._pool.totals["memory"]
+
+    @property
+    def awaits_refill(self) -> bool:
+        return self._pool.awaits_refill()
 
     def take(self) -> int:
         """Starts the best ready task that fits and returns it, or -1."""
@@ -197,10 +237,33 @@ class Machine:
 
     def resize(self, jobs: int, resources: Capacities | None = None) -> None:
         self._pool.grow(resources or {})
-        self.free += jobs - self.jobs
-        self.jobs = jobs
+        self.jobs, self._last_demand = jobs, (None, 0)
+        self._set_limits(Limits(jobs, jobs, jobs))
         for key in self._fitting.drain():  # What is oversize has changed.
             self._enqueue(key & INDEX_MASK, key)
+
+    def measured(self, cpus: Mapping[int, float], *, is_crowded: bool) -> None:
+        """With `by_use`: takes in what running tasks use now, and whether the machine has nothing to spare."""
+        assert self._admission
+        for task, used in cpus.items():
+            self._special[task] = 1
+            self._admission.charge(task, used)
+        self._admission.is_crowded = is_crowded
+        self._set_limits(self._admission.limits())
+
+    def charge_of(self, task: int) -> float:
+        """The CPUs that a running task is counted as using."""
+        slots = self._fitted_cpu.get(task, 1)
+        return self._admission.charge_of(task) if self._admission and slots else slots
+
+    def expected(self, task: int) -> tuple[float | None, int | None]:
+        return self._expected(task) if self._expected else (None, None)
+
+    def run_alone(self, task: int) -> bool:
+        """Has the task's later attempts run with nothing beside them. Says whether that is a change."""
+        is_new = task not in self._alone
+        self._alone.add(task)
+        return is_new
 
     def reprioritise(self, priority: Priority) -> None:
         """From now on tasks start in this order, those that are ready included."""
@@ -218,11 +281,20 @@ class Machine:
         """The amounts that a running task is counted as using. None stands for one `cpu` alone."""
         if task not in self._fitted_cpu:
             return None
-        return {name: len(got) if isinstance(got, tuple) else got for name, got in self.grants(task).items()}
+        pooled = {
+            name: len(got) if isinstance(got, tuple) else got for name, got in self._pool.grants(task).items()
+        }
+        return {"cpu": self.charge_of(task), **pooled}
 
     def grants(self, task: int) -> dict[str, int | tuple[str, ...]]:
-        """What a running task holds: an amount, or the names of its units."""
-        return {"cpu": self._fitted_cpu.get(task, 1), **self._pool.grants(task)}
+        """What a running task was given of what it asked for: an amount, or the names of its units."""
+        if task not in self._fitted_cpu:
+            return {"cpu": 1}
+        asked = self.graph.traits(task).resources
+        wanted = self.jobs if asked.get("memory", 0) > self.memory else asked.get("cpu", 1)
+        grants = {"cpu": min(wanted, self._fitted_cpu[task]), **self._pool.grants(task)}
+        grants.pop("memory", None)  # What is reserved may differ.
+        return grants | {name: asked[name] for name in ("memory", *self.rates) if asked.get(name)}
 
     def add(
         self, addition: "Addition", adder: int | None = None, on_added: Callable[[range], None] | None = None
@@ -334,7 +406,14 @@ class Machine:
         if key is None:
             key = self._key(task)
         rule = self.graph.rules.get(task)
-        demand = self._pool.demand(rule.traits.resources, self.jobs) if rule and rule.traits.resources else 1
+        if self._expected or self._alone:
+            demand = self._demand(task)
+        elif not (rule and (asked := rule.traits.resources)):
+            demand = 1
+        elif asked is self._last_demand[0]:  # Tasks that share their resources come in runs.
+            demand = self._last_demand[1]
+        else:
+            self._last_demand = _, demand = asked, self._demand(task)
         if self._picker is not None:
             order = self.priority.order
             known = task < len(order.ticks) and task not in order.guessed
@@ -344,21 +423,61 @@ class Machine:
         else:
             self._fitting.push(key, demand)
 
+    def _demand(self, task: int) -> int:
+        """Packed. A task that is too large for the machine takes all of it, and so runs alone."""
+        asked, total = self.graph.traits(task).resources, self.memory
+        cpus, peak = self.expected(task)
+        slots = asked.get("cpu", 1)
+        memory = asked.get("memory", peak if peak and peak > total * _NEGLIGIBLE_MEMORY else 0)
+        if slots > self.jobs or memory > total or task in self._alone:
+            slots, memory = _ALONE if self._admission else max(self.jobs, 1), total
+        elif self._admission and "cpu" in asked:
+            slots <<= KNOWN_SHIFT
+        elif self._admission and cpus is not None:
+            slots = self._admission.slots_for(cpus) << (WAITING_SHIFT if cpus < MOSTLY_WAITS else KNOWN_SHIFT)
+        return slots + (memory << MEMORY_SHIFT) + (self._pool.pack(asked) if asked else 0)
+
     def _take_fitting(self) -> int:
         """Starts the best of the fit queue, unless the heap has a better task."""
-        free = self._pool.free + self.free if self.free > 0 else self._pool.free
+        free = self._pool.free() + max(self.free, 0)
+        if self._admission:
+            held = self.slots_held
+            free += max(self._limits.known - held, 0) << KNOWN_SHIFT if held else _ALONE
+            room_to_wait = max(self._limits.waiting - held, 0)
+            # The last slots go to tasks that compute, or a stream of those that wait would leave the CPUs idle.
+            is_scarce = 0 < room_to_wait <= self.jobs < self._limits.waiting
+            if not (
+                is_scarce
+                and ((self._heap and self.free > 0) or self._fitting.best(free + _ANY_DURATION) is not None)
+            ):
+                free += room_to_wait << WAITING_SHIFT
         key = self._fitting.best(free + _ANY_DURATION)
         if key is None or (self._heap and self.free > 0 and self._heap[0] < key):
             return -1
         if self._picker is not None and (key := self._pick(self._picker, key, free)) is None:
             return -1
-        task = key & INDEX_MASK
-        demand = self._fitting.remove(key)
-        self._fitted_cpu[task] = cpu = demand & MOST_AMOUNT
-        self.free -= cpu
-        self._pool.take(task, demand)
-        self.states[task] = RUNNING
+        self._start(task := key & INDEX_MASK, self._fitting.remove(key))
         return task
+
+    def _start(self, task: int, demand: int) -> None:
+        slots = demand & MOST_AMOUNT
+        if self._admission and (known := (demand >> KNOWN_SHIFT | demand >> WAITING_SHIFT) & MOST_AMOUNT):
+            slots = min(known, self.jobs)
+            is_declared = "cpu" in self.graph.traits(task).resources
+            cpus = None if is_declared else self.expected(task)[0]
+            self._admission.start(task, slots, cpus, alone=known == MOST_AMOUNT)
+            self._set_limits(self._admission.limits())
+        self._fitted_cpu[task] = slots
+        self.free -= slots
+        self._pool.take(task, demand)
+        if self.rates:
+            asked = self.graph.traits(task).resources
+            self.spent += [(task, name, asked[name]) for name in self.rates if asked.get(name)]
+        self.states[task] = RUNNING
+
+    def _set_limits(self, limits: Limits) -> None:
+        self.free += limits.new - self._limits.new
+        self._limits = limits
 
     def _pick(self, picker: Priority, top: int, free: int) -> int | None:
         keys = {top & INDEX_MASK: top}
@@ -384,6 +503,8 @@ class Machine:
                 self._pool.give_back(task, keep_named=keep_named)
             else:
                 self.free += 1
+            if self._admission and self._admission.stop(task):
+                self._set_limits(self._admission.limits())
             if self._picker is not None:
                 self._picker.stopped(task)
 

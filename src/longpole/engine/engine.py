@@ -20,6 +20,8 @@ from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
+from longpole.engine.monitor import Gauges, MemoryKills, Monitor
+from longpole.engine.rates import Rates
 from longpole.engine.reporter import Reporter
 from longpole.engine.results import Results
 from longpole.engine.retries import Retries
@@ -64,6 +66,7 @@ class Engine:
         machine: Machine,
         executor: Callable[[str], Executor],
         estimate: Callable[[str, float | None], float],
+        gauges: Gauges,
         *,
         hooks: AttemptHooks | None = None,
         rebuilder: Rebuilder | None = None,
@@ -102,7 +105,12 @@ class Engine:
             program, machine, self, rebuilder or hooks, rebuilder, journal, self._reporter, driver.timers
         )
         self._results = results = Results(run, estimate, memory_budget)
-        self._retries = Retries(run, results)
+        self._rates = Rates(machine, driver.timers)
+        self._monitor = Monitor(
+            machine, self._running, driver.timers, gauges, lambda name: estimate(name, None)
+        )
+        self._kills = MemoryKills(gauges)
+        self._retries = Retries(run, results, self._rates, self._kills)
         self._checks = CacheChecks(run, results, self._retries, driver.post)
         self._stopper = Stopper(self._running, driver.timers, self._retries.abandon)
         self._runner = AttemptRunner(run, self._stopper.time_out)
@@ -248,7 +256,14 @@ class Engine:
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
             if self._retries.next_numbers:
                 attempt.number = self._retries.next_numbers.pop(task, 1)
-            if self._journal or self._reporter.listeners or job.timeout is not None or job.files is not None:
+            if self._monitor.is_dozing:
+                self._monitor.wake()
+            if machine.spent:
+                self._rates.spend(attempt)
+                self._runner.dispatched(attempt)
+            elif (
+                self._journal or self._reporter.listeners or job.timeout is not None or job.files is not None
+            ):
                 self._runner.dispatched(attempt)
             if executor.awaits:
                 (self._loop or self._start_loop()).submit(attempt)
@@ -299,6 +314,8 @@ class Engine:
 
     def _executor(self, name: str) -> Executor:
         self._executors[name] = executor = self._callers_context.copy().run(self._make_executor, name)
+        if executor.kills:
+            self._kills.start()
         return executor
 
     def _start_loop(self) -> "EventLoop":

@@ -68,7 +68,8 @@ class RunJournal:
     def open(self, timers: Timers) -> OpenRun:
         machine, graph = self._machine, self._machine.graph
         resources = {
-            name: size if isinstance(size, int) else list(size) for name, size in self._resources.items()
+            name: size if isinstance(size, int | str) else list(size)
+            for name, size in self._resources.items()
         }
         self._run = self._store.journal.start(
             self._request, machine.jobs, resources, self._resumed, enclosing_runs()
@@ -121,7 +122,7 @@ class RunJournal:
             start,
             attempt.duration,
             outcome,
-            *attempt.execution.usage or (),
+            *(attempt.execution.usage or ())[:2],
         )
         if error is not None and outcome == "failed":
             fact = fact._replace(error=_describe(error), traceback=_traceback(error))

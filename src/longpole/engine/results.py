@@ -105,7 +105,7 @@ class Results:
             if lifetimes.readers:
                 lifetimes.done_reading(task)
             if type(value) not in TINY_TYPES:
-                lifetimes.hold(task, value, max(machine.jobs - machine.free - 1, 0))
+                lifetimes.hold(task, value, max(machine.slots_held - 1, 0))
         if self._reporter.listeners and task not in machine.graph.hidden:
             self._report_success(attempt)
         machine.end(task, CACHED if attempt.reused else SUCCEEDED)

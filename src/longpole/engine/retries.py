@@ -8,9 +8,12 @@ from typing import Final
 
 from longpole.cache.protocol import Busy
 from longpole.core import events
-from longpole.core.errors import TaskError, TaskTimeout, some_names
+from longpole.core.errors import OutOfMemory, TaskError, TaskTimeout, some_names
+from longpole.core.retry import Retry
 from longpole.core.states import ASIDE
 from longpole.engine.attempts import RunContext
+from longpole.engine.monitor import MemoryKills
+from longpole.engine.rates import Rates
 from longpole.engine.results import Results
 from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.executors.protocol import GRACE_SECONDS, Execution
@@ -21,16 +24,23 @@ _LOCK_POLL_SECONDS: Final = 0.05
 class Retries:
     """Every method is for the driving thread. A task that waits here holds no slot."""
 
-    def __init__(self, run: RunContext, results: Results) -> None:
+    def __init__(self, run: RunContext, results: Results, rates: Rates, kills: MemoryKills) -> None:
         self.next_numbers: dict[int, int] = {}  # For each task that has been tried, its next attempt's.
         self.stuck: dict[int, float] = {}  # Abandoned and still running, with the end of its grace.
         self._run = run
         self._machine, self._journal, self._timers = run.machine, run.journal, run.timers
         self._results = results
+        self._rates = rates
+        self._kills = kills
         self._delayed: dict[int, Callable[[], None]] = {}
         self._told_of_wait: set[int] = set()
 
     def attempt_failed(self, attempt: TrackedAttempt) -> None:
+        error = attempt.execution.error
+        if isinstance(error, Retry) and error.after:
+            self._rates.pause(attempt.task, error.after)
+        elif killed := self._kills.explain(attempt):
+            attempt.execution = attempt.execution._replace(error=killed)
         if self._journal:
             self._journal.attempted(attempt)
         self._retry_or_end(attempt)
@@ -80,7 +90,8 @@ class Retries:
     def break_stall(self) -> bool:
         """With nothing running: fails the tasks that can never fit. Says whether there were any."""
         machine = self._machine
-        if machine.aside_count or not machine.jobs or max(self.stuck.values(), default=0) > monotonic():
+        is_in_grace = max(self.stuck.values(), default=0) > monotonic()
+        if machine.aside_count or machine.awaits_refill or not machine.jobs or is_in_grace:
             return False
         names = machine.graph.names
         if not (blocked := machine.evict_ready()):
@@ -104,7 +115,7 @@ class Retries:
             self._results.fail(attempt, error)
         else:
             self._set_aside(task, attempt.number + 1)
-            attempts = attempt.job.retry.retries + 1
+            attempts = max(attempt.job.retry.retries, attempt.number) + 1
             self._run.reporter.send(events.TaskRetrying(attempt.name, attempt.number, attempts, delay, error))
             self._delay(task, delay, partial(self._queue_again, task, "retry"))
 
@@ -121,6 +132,10 @@ class Retries:
     def _retry_delay(self, attempt: TrackedAttempt, error: BaseException) -> float | None:
         if self._machine.is_halted(attempt.task):
             return None
+        # Alone it may fit. Running it again is safe if it is cacheable, or if the user allows retries.
+        may_repeat = attempt.job.cacheable or attempt.number <= attempt.job.retry.retries
+        if isinstance(error, OutOfMemory) and may_repeat and self._machine.run_alone(attempt.task):
+            return 0.0
         return attempt.job.retry.next_delay(error, attempt.number, chance=urandom(1)[0] / 255)
 
     def _delay(self, task: int, seconds: float, then: Callable[[], None]) -> None:

@@ -58,7 +58,8 @@ class Usage(NamedTuple):
     """What an attempt's whole process tree used."""
 
     cpu_seconds: float
-    peak_memory: int  # Bytes.
+    peak_memory: int  # Bytes. It is 0 if the attempt was too small and brief to measure.
+    starved_seconds: float = 0.0  # How much longer it took for having to wait for a CPU.
 
 
 class Execution(NamedTuple):
@@ -86,6 +87,7 @@ class Attempt:
     abandoned = False  # It would not stop, and the run has gone on without it.
     executor: "Executor"  # The one that is asked to stop it.
     handle: Any = None  # That executor's own.
+    probe: Any = None  # A `meter.Probe`, while it runs as a process tree on this machine.
 
     def __init__(self, host: Host, task: int, name: str, job: TaskSpec) -> None:
         self.host = host

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from longpole.core.graph import Graph
-from longpole.core.resources import Capacities, totals
+from longpole.core.resources import Capacities, rates, totals
 from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH, Traits
 
@@ -14,7 +14,8 @@ class Locks:
     """The declared resources. How much `cpu` and `memory` there is differs from machine to machine."""
 
     def __init__(self, resources: Capacities) -> None:
-        self._totals = {name: total for name, total in totals(resources).items() if name in resources}
+        held = resources.keys() - rates(resources)
+        self._totals = {name: total for name, total in totals(resources).items() if name in held}
 
     def demand(self, traits: Traits) -> Demand:
         return tuple(item for item in traits.resources.items() if item[0] in self._totals)

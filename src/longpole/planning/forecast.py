@@ -22,7 +22,7 @@ def time_left(snapshot: Snapshot, elapsed: Mapping[int, float]) -> float:
 
     An overdue task is taken to end now.
     """
-    graph, estimates, order, jobs, resources, states, branches = snapshot
+    graph, estimates, order, jobs, resources, states, branches, _ = snapshot
     ticks = ticks_with_added(graph, estimates)
     if len(order.weights) < len(ticks):
         order = order_by(graph, order.policy, ticks, order.guessed)._replace(first=order.first)

@@ -18,10 +18,11 @@ class Snapshot(NamedTuple):
     resources: Capacities
     states: bytes
     branches: Mapping[int, str]
+    by_use: bool
 
     @classmethod
     def of(cls, machine: Machine, estimates: Estimates, resources: Capacities) -> Self:
         """Only for the thread that drives the machine."""
         states, branches = bytes(machine.states), dict(machine.outcomes.branches)
         graph, order = machine.frozen_graph(), machine.priority.order
-        return cls(graph, estimates, order, machine.jobs, resources, states, branches)
+        return cls(graph, estimates, order, machine.jobs, resources, states, branches, machine.by_use)

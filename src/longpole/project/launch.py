@@ -21,7 +21,7 @@ from longpole.model.program import Program, Request
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator, Timing
 from longpole.planning.snapshot import Snapshot
-from longpole.project.hardware import usable_cpus, usable_memory
+from longpole.project.hardware import SystemGauges, usable_cpus, usable_memory
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 class Choices(NamedTuple):
     """How the user wants a program run."""
 
-    jobs: int | str | None = None  # A count, "auto" for the recommended one, or None for the usable CPUs.
+    jobs: int | str | None = None  # A count, "auto" for the recommended one, or None to go by use.
     policy: str = "auto"
     first: Sequence[str] = ()
     resources: Capacities | None = None  # Laid over the program's.
@@ -50,13 +50,9 @@ class Choices(NamedTuple):
             raise UsageError(f"jobs must be a whole number, 1 or more, or 'auto', not {self.jobs!r}")
 
 
-def capacities(program: Program, choices: Choices) -> dict[str, int | Sequence[str]]:
+def capacities(program: Program, choices: Choices) -> dict[str, int | str | Sequence[str]]:
     resources = {**program.resources, **(choices.resources or {})}
-    if (
-        "memory" not in resources
-        and (program.graph.rules or program.can_grow)
-        and (memory := usable_memory())
-    ):
+    if "memory" not in resources and (memory := usable_memory()):
         resources["memory"] = memory
     return resources
 
@@ -137,6 +133,7 @@ class Launch:
             self._machine,
             self._executor,
             lambda name, declared: self._estimator.seconds(name, declared),
+            SystemGauges(),
             hooks=self._hooks(),
             rebuilder=self._rebuilder,
             journal=self._journal,
@@ -165,6 +162,8 @@ class Launch:
         program.parallel = self.jobs > 1 or self._cluster is not None
         program.shared_resources = choices.resources
         has_conflicts = self._has_conflicts()
+        self.by_use = by_use = choices.jobs is None and not self._cluster and not has_conflicts
+        program.parallel |= by_use
         if has_conflicts and self._request.targets[1:] and not self._first:
             self._first = program.graph.named(program.targets[:1])  # As in `clean all`.
         checks = None
@@ -178,7 +177,13 @@ class Launch:
         # What the cache has costs nothing, so with a store the order waits until that is known.
         order = Order("count", [0] * len(program.specs)) if store else self._chosen_order()
         self._machine = Machine(
-            program.graph, order, self.jobs, self.resources, fail_fast=choices.fail_fast, checks=checks
+            program.graph,
+            order,
+            self.jobs,
+            self.resources,
+            fail_fast=choices.fail_fast,
+            checks=checks,
+            by_use=by_use,
         )
         if store:
             from longpole.engine.journal import RunJournal

@@ -10,6 +10,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from resource import struct_rusage
 from typing import TYPE_CHECKING, Final
 
 from longpole.core.errors import TaskError
@@ -18,7 +19,7 @@ from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
-from longpole.executors.protocol import Attempt, Execution, Stop
+from longpole.executors.protocol import Attempt, Execution, Stop, Usage
 from longpole.model.spec import Command
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class CommandExecutor:
         terminal = _controlling_terminal() if command.interactive else None
         try:
             tree, pid = self._launcher.start(attempt, command, pipes, value, starter)
-            status = self._supervise(attempt, tree, pid, pipes, terminal)
+            status, usage = self._supervise(attempt, tree, pid, pipes, terminal)
         except BaseException:
             pipes.close()
             raise
@@ -83,8 +84,8 @@ class CommandExecutor:
             error = spawn.failure(status)
             if terminal and error.code == 128 + signal.SIGINT and not attempt.stopping:
                 attempt.host.interrupt()
-            return Execution(error=error, left_processes=left_processes)
-        return Execution(value.text() if value else "", left_processes=left_processes)
+            return Execution(error=error, usage=usage, left_processes=left_processes)
+        return Execution(value.text() if value else "", usage=usage, left_processes=left_processes)
 
     def stop(self, attempt: Attempt) -> None:
         if (tree := attempt.handle) and attempt.stopping:
@@ -104,20 +105,20 @@ class CommandExecutor:
 
     def _supervise(
         self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: Terminal | None
-    ) -> int:
+    ) -> tuple[int, Usage]:
         """Passes on output until the main process has exited or, once stopped, the whole tree is gone."""
-        status = None
-        attempt.handle = tree
+        ending = None
+        attempt.handle, attempt.probe = tree, tree.probe
         try:
             self.stop(attempt)
             if terminal:
                 terminal.lend(pid)
             pause = _SHORTEST_PAUSE
-            while status is None:
+            while ending is None:
                 if pipes.sinks:
                     pipes.read(pause)
-                status = _reap(pid, terminal, block=not pipes.sinks)
-                if status is None:
+                ending = _reap(pid, terminal, block=not pipes.sinks)
+                if ending is None:
                     age = time.monotonic() - tree.born
                     pause = min(max(age * _PAUSE_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
             if attempt.stopping:
@@ -127,11 +128,12 @@ class CommandExecutor:
                 self._trees.wait(tree)
             if pipes.sinks:
                 pipes.drain()
-            return status
+            status, reported = ending
+            return status, tree.probe.reaped(reported)
         except BaseException:
             self._trees.end(tree, lambda: True)
             self._trees.release(tree)
-            if status is None:
+            if ending is None:
                 _reap(pid, None, block=True)
             raise
         finally:
@@ -183,10 +185,12 @@ def _controlling_terminal() -> Terminal | None:
         return None
 
 
-def _reap(pid: int, terminal: Terminal | None, *, block: bool) -> int | None:
-    """The wait status, if the process has ended."""
+def _reap(pid: int, terminal: Terminal | None, *, block: bool) -> tuple[int, struct_rusage] | None:
+    """The wait status and usage, if the process has ended."""
     try:
-        changed, status = os.waitpid(pid, (0 if block else os.WNOHANG) | (os.WUNTRACED if terminal else 0))
+        changed, status, usage = os.wait4(
+            pid, (0 if block else os.WNOHANG) | (os.WUNTRACED if terminal else 0)
+        )
     except ChildProcessError:
         raise TaskError(
             "its exit code was lost, because this program ignores SIGCHLD or reaps every child"
@@ -194,4 +198,4 @@ def _reap(pid: int, terminal: Terminal | None, *, block: bool) -> int | None:
     if changed and terminal and os.WIFSTOPPED(status):
         terminal.suspend(pid, os.WSTOPSIG(status))
         return None
-    return status if changed else None
+    return (status, usage) if changed else None

@@ -20,6 +20,7 @@ from typing import Final
 
 from longpole.executors.command.guardian import Guardian
 from longpole.executors.command.process_table import MARK_VARIABLE, Process, ProcessTable, send, stray_marks
+from longpole.executors.meter import Meter, Probe
 from longpole.executors.protocol import GRACE_SECONDS, Stop
 
 _SIGNALS: Final = {Stop.TERMINATE: signal.SIGTERM, Stop.INTERRUPT: signal.SIGINT, Stop.KILL: signal.SIGKILL}
@@ -31,6 +32,7 @@ _PID_CYCLE_SECONDS: Final = 0.5
 
 class ProcessTree:
     leader: int | None = None  # None once the number could be handed out again.
+    probe: Probe
     slot = 0  # The guardian's.
     born = 0.0
     asked: Stop | None = None
@@ -53,6 +55,7 @@ class Trees:
         self._enclosing = enclosing + b":" if enclosing else b""
         self._numbers = count()
         self._guardian: Guardian | None = None
+        self._meter = Meter()
         self._began = 0.0
         self._led: dict[int, ProcessTree] = {}
         self._searching = threading.Lock()
@@ -78,7 +81,7 @@ class Trees:
         assert self._guardian is not None
         tree.slot = self._guardian.watch(leader)
         tree.born = time.monotonic()
-        tree.leader = leader
+        tree.leader, tree.probe = leader, self._meter.watch(leader)
         self._led[leader] = tree
 
     def release(self, tree: ProcessTree, *, search: bool = False) -> bool:
@@ -86,6 +89,7 @@ class Trees:
 
         With `search`, processes that left the leader's group count too. `close` finds those either way.
         """
+        self._meter.forget(tree.probe)
         leader = tree.leader
         if leader is None:
             return False
@@ -121,6 +125,7 @@ class Trees:
 
     def close(self, hurried: Callable[[], bool]) -> None:
         """Ends every process of the run, and then the guardian."""
+        self._meter.close()
         if (guardian := self._guardian) is None:
             return
         if self._led or self._any_marked(self._mark, guardian.pid, self._began):

@@ -30,7 +30,7 @@ TOP_KEYS: Final[Mapping[str, Key]] = {
     "shell": Key("text", "The shell for every task, in place of bash."),
     "resources": Key(
         "capacities",
-        "What tasks share: a count, or a list of named units, for each.",
+        "What tasks share: for each a count, named units, or a rate such as `10/s`.",
         "pools locks",
     ),
     "phases": Key("phases", "Each phase, with the phases that it waits for.", "stages"),

@@ -9,6 +9,7 @@ from typing import Any, Final
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from longpole.core.collector import PausedCollector
+from longpole.core.resources import parse_rate
 from longpole.core.units import parse_duration, parse_size
 from longpole.frontends.pipeline import scalars
 from longpole.frontends.pipeline.declarations import Axis, KeyPath, Pipeline, Setting
@@ -144,9 +145,13 @@ class _PipelineReader(Reader):
         check_printable(place[-1])
         return [] if is_empty(node) else self.listing(node, place, name)
 
-    def _capacity(self, node: Node, place: KeyPath) -> int | list[str]:
+    def _capacity(self, node: Node, place: KeyPath) -> int | str | list[str]:
         if place[-1] == "cpu":
             raise Mistake("the number of cpu is not set in the file; use -j, as in `longpole run -j 4`")
+        if type(node) is ScalarNode and "/" in node.value:
+            _check_resource(place[-1])
+            converted(node, lambda rate: parse_rate(str(place[-1]), rate), "a rate")
+            return str(node.value)
         if type(node) is not SequenceNode or place[-1] == "memory":
             return _amount(node, place)
         _check_resource(place[-1])

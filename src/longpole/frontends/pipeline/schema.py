@@ -73,7 +73,8 @@ def _forms() -> dict[str, _Schema]:
         "settings": _variables(setting),
         "foreach": _either(_variables(axis) | filled, {"type": "array", "items": _variables(text) | filled}),
         "amounts": _map_of(count) | {"properties": size},
-        "capacities": _map_of(_either(count, units)) | {"properties": size | {"cpu": False}},
+        "capacities": _map_of(_either(count, units, {"type": "string", "pattern": "^[0-9]+ */ *[smh]$"}))
+        | {"properties": size | {"cpu": False}},
         "phases": _map_of(names),
         "tasks": _map_of(_either(_named("task"), text)),
     }

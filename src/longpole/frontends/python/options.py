@@ -61,10 +61,13 @@ def seconds(value: Any) -> float:
 
 
 def amounts(value: Any) -> dict[str, Any]:
-    """Resources, with a size such as `8GiB` turned into bytes."""
+    """Resources, with a size such as `8GiB` turned into bytes. A rate such as `10/s` stays as it is."""
     if not isinstance(value, Mapping):
         raise ValueError(f"must map names to amounts, not {value!r}")
-    return {name: parse_size(amount) if isinstance(amount, str) else amount for name, amount in value.items()}
+    sizes = {
+        name: parse_size(text) for name, text in value.items() if isinstance(text, str) and "/" not in text
+    }
+    return {**value, **sizes}
 
 
 def _one(kinds: Any, what: str) -> Callable[[Any], Any]:
