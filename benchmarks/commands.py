@@ -286,7 +286,7 @@ def history_load(runs):
 
         def load_it():
             with Store(folder, Path(sys.argv[0]).name, read_only=True) as store:
-                assert len(store.timings()) == 2000
+                assert len(store.history.timings()) == 2000
 
         return seconds(load_it, rounds=21)
 

@@ -1,9 +1,10 @@
 """Compares the policies on a virtual clock: makespan, and time to one requested task.
 
-    python benchmarks/policies.py [FOLDER]
+    python benchmarks/policies.py [FOLDER] [--history]
 
-FOLDER holds `wfinstances/*.json` in WfFormat and `wfinstances-baselines.csv`, with the columns `instance`,
-`jobs` and `lower_bound`. Without it only generated graphs are used. All but the CPU times are deterministic.
+FOLDER holds `wfinstances/*.json` in WfFormat, `wfinstances-baselines.csv` with the columns `instance`, `jobs`
+and `lower_bound`, and the `repeats/` that ranges.py describes. Without it only generated graphs are used.
+`--history` stops after the first table, which takes seconds. All but the CPU times are deterministic.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from time import process_time
 from typing import NamedTuple
 
 import shapes
+from ranges import JOBS, held_out
 
 from longpole.core.graph import Graph
 from longpole.core.order import POLICIES, TICKS_PER_SECOND
@@ -114,10 +116,36 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
         print(f"| {' | '.join(cells)} |")
 
 
+def real_history(folder: Path) -> None:
+    """Each recorded run is ordered from the four other runs of its workflow, and then from its own durations."""
+    excesses: dict[str, dict[str, list[float]]] = {"four other runs": {}, "exact": {}, "none": {}}
+    for _, graph, _, estimates, ticks in held_out(folder):
+        exact = Estimates(ticks, (), {})
+        for jobs in JOBS:
+            bound = Plan(graph, exact, jobs=jobs).lower_bound * TICKS_PER_SECOND
+            for row, known in zip(
+                excesses.values(), (estimates, exact, estimates_for(exact, None, Random())), strict=True
+            ):
+                for policy in POLICIES:
+                    order = choose_order(graph, known, policy, jobs, {})
+                    makespan = simulate(Scenario(graph, ticks), order, jobs).makespan
+                    row.setdefault(policy, []).append(makespan / bound - 1)
+    print_table(
+        "With real history: mean excess of the makespan over the lower bound",
+        ["Estimates", *(f"`{policy}`" for policy in POLICIES)],
+        [[known, *(f"{mean(each):.1%}" for each in row.values())] for known, row in excesses.items()],
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, nargs="?")
-    folder = parser.parse_args().folder
+    parser.add_argument("--history", action="store_true")
+    args = parser.parse_args()
+    if folder := args.folder:
+        real_history(folder)
+    if args.history:
+        return
     workloads = ({"recorded": list(recorded(folder))} if folder else {}) | generated()
 
     excesses, waits, searches = [], [], []

@@ -11,11 +11,14 @@ from pathlib import Path
 import cluster
 import commands
 import functions
+import policies
+import ranges
 
 
 def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
+    benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

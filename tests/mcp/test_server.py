@@ -103,3 +103,13 @@ def test_a_missing_extra_gives_the_line_that_installs_it(project):
     hidden = "import sys; sys.modules['mcp'] = None; from longpole.cli import main; sys.exit(main(['mcp']))"
     done = subprocess.run([sys.executable, "-c", hidden], cwd=project.root, capture_output=True, text=True)
     assert done.returncode == 2 and 'pip install ".[mcp]"' in done.stderr
+
+
+async def test_an_unknown_argument_is_refused_and_nothing_runs(project):
+    project.tasks({"deploy": {"run": "touch ran"}, "lint": {"run": "true"}})
+    async with connect(project, "--allow-run") as client:
+        assert "no argument 'target'; did you mean 'targets'?" in await refusal(client, "run", target="lint")
+        assert "it takes none" in await refusal(client, "last_run", task="lint")
+        tools = (await client.list_tools()).tools
+        assert {tool.input_schema["additionalProperties"] for tool in tools} == {False}
+    assert not (project.root / "ran").exists()

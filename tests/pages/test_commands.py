@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import sqlite3
+from contextlib import closing
 
 PIPELINE = """
     default: [ship]
@@ -69,7 +71,7 @@ def test_a_run_in_which_nothing_ran(project):
     project.tasks({"only": {"run": "true", "inputs": []}})
     project.run()
     project.run()
-    assert "1 task: 1 cached." in output(project, "report")
+    assert "1 task: 1 cached; the cache saved " in output(project, "report")
     assert page_tasks(project, "report")["only"]["state"] == "cached"
 
 
@@ -78,12 +80,100 @@ def test_runs_that_are_going_cancelled_and_dead(project):
     for stop, outcome in [(signal.SIGINT, "was cancelled"), (signal.SIGKILL, "died")]:
         process = project.start()
         project.wait_for("begun")
-        assert "is still going" in output(project, "report")
+        assert re.search(r"is still going.*slow +running", output(project, "report"), re.S)
         process.send_signal(stop)
         process.wait()
         assert outcome in output(project, "report").partition("\n")[0]
         assert page_tasks(project, "report")["first"]["state"] == "succeeded"
         (project / "begun").unlink()
+
+
+def test_a_killed_run_keeps_its_running_task_and_its_length(project):
+    project.tasks({"slow": {"run": "sleep 60"}})
+    process = project.start()
+    assert project.soon(lambda: re.search(r"after (?!1\b)[1-9][.0-9]*s", project.cli("report").stdout), 30)
+    process.kill()
+    process.wait()
+    assert re.search(r"died after [1-9][.0-9]*s.*slow +running", output(project, "report"), re.S)
+
+
+def test_a_clock_that_was_ahead_does_not_lengthen_later_runs(project):
+    project.tasks({"only": {"run": "true"}})
+    project.run()
+    with closing(sqlite3.connect(project / ".longpole/state.db")) as database, database:
+        database.execute("UPDATE runs SET touched = touched + 86400")
+    project.run()
+    assert re.match(r"Run 2 succeeded in [.0-9]+m?s ", output(project, "report"))
+
+
+def test_a_failure_shows_every_attempt_and_what_a_value_or_decider_printed(project):
+    project.tasks(
+        {
+            "flaky": {"run": "echo >> tries; wc -l < tries; false", "retries": 1, "retry_delay": 0},
+            "version": {"run": "echo no credentials; false"},
+            "use": {"env": {"V": {"from": "version"}}, "run": "true"},
+            "pick": {"run": "echo thinking; echo middle", "branches": ["left", "right"]},
+        }
+    )
+    project.run()
+    tasks = page_tasks(project, "report")
+    assert tasks["flaky"]["output"].split("\n") == ["1", "--- attempt 2 ---", "2"]
+    assert (tasks["version"]["output"], tasks["pick"]["output"]) == ("no credentials", "thinking\nmiddle")
+    assert tasks["use"]["cause"] == tasks["version"]["id"]
+
+
+def test_a_python_failure_shows_its_traceback(project):
+    source = (
+        "import longpole\n@longpole.task\ndef train():\n    return 1 / 0\ndef pipeline(): return train()\n"
+    )
+    project.write("flow.py", source)
+    project.cli("run", "-f", "flow.py")
+    text = output(project, "report", "-f", "flow.py")
+    assert "line 4, in train" in text and "return 1 / 0" in text and "executors" not in text
+
+
+def test_github_gets_a_summary_of_the_step(project):
+    bad = {"run": "echo '</pre>*oops*'; exit 3", "needs": "kept"}
+    project.tasks(
+        {"kept": {"run": "true", "inputs": []}, "bad": bad, "never": {"run": "true", "needs": "bad"}}
+    )
+    project.run("kept")
+    project.write("summary.md", "earlier\n")
+    project.cli("run", env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(project / "summary.md")})
+    blocks = re.sub(r"[.0-9]+m?s\b", "T", project.read("summary.md")).split("\n\n")
+    assert blocks == [
+        "earlier\n<h3>Longpole: Run failed after T</h3>",
+        "<p>1 cached, 1 failed, 1 skipped; the cache saved T</p>",
+        "<p>Critical path, T: bad T</p>",
+        "<h4>task 'bad' exited with code 3</h4>",
+        "<p>skipped because of it: 'never'</p>",
+        "<pre>&lt;/pre&gt;*oops*</pre>",
+        "",
+    ]
+    done = project.cli(
+        "run", "kept", env={"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(project.root)}
+    )
+    assert done.returncode == 0 and "cannot write the step summary" in done.stderr
+
+
+def test_larger_inputs_go_first_also_in_a_fan_out_that_the_run_finds(project):
+    split = "mkdir -p parts; for n in 1 3 2; do head -c ${n}000 /dev/zero > parts/$n; done"
+    each = {"foreach": {"f": {"glob": "parts/*"}}, "needs": "split", "inputs": ["$f"], "run": "true"}
+    project.tasks({"split": {"run": split, "outputs": ["parts"]}, "t": each})
+    assert project.run("-j1").started == ["split", "t@parts/3", "t@parts/2", "t@parts/1"]
+
+
+def test_an_edit_keeps_durations_as_guesses_until_the_task_has_run(project):
+    project.tasks({"t": {"run": "true"}})
+    project.run()
+    project.run()
+    before = project.plan()
+    assert before["range"][0] <= before["makespan"] <= before["range"][1]
+    project.tasks({"t": {"run": "true # edited"}})
+    after = project.plan()
+    assert (after["makespan"], after["guesses"], after["range"]) == (before["makespan"], ["t"], None)
+    project.run()
+    assert project.plan()["guesses"] == []
 
 
 def test_graph_in_both_formats(project):

@@ -1,14 +1,16 @@
 """The page, in a real browser."""
 
 import os
+import random
 import shutil
 import subprocess
 import sys
 from itertools import combinations
+from string import ascii_lowercase
 from types import SimpleNamespace
 
 import pytest
-from pages.samples import AWKWARD_NAMES, barrier, failed_run, plan_of, record, task
+from pages.samples import AWKWARD_NAMES, CUT_TEXTS, attempt, barrier, failed_run, plan_of, record, task
 
 from longpole.core.traits import Traits
 from longpole.core.units import format_duration
@@ -81,7 +83,18 @@ def test_a_report_leads_with_the_answer_and_the_failures(show):
     assert texts(page, "#failures pre") == texts(page, "td pre") == ["last words of test@b"]
     assert texts(page, "#timeline .heading") == ["Actual · 20s", "Predicted · 16s"]
     assert texts(page, "tr.cached .note") == ["inputs unchanged"]
-    assert texts(page, "tr:has-text('flaky') td") == ["flaky", "succeeded", "7s", "1s", "1s", "15s", "3", ""]
+    assert texts(page, "tr:has-text('flaky') td") == [
+        "flaky",
+        "succeeded",
+        "5s",
+        "2s",
+        "1s",
+        "13s",
+        "500ms",
+        "3MiB",
+        "2",
+        "",
+    ]
     assert "secret" not in page.content()
 
 
@@ -90,7 +103,7 @@ def test_a_report_leads_with_the_answer_and_the_failures(show):
     [
         ("build", ["Nothing: it started at once."]),
         ("lint", ["A free slot, for 3s, until docs ended."]),
-        ("flaky", ["Its earlier attempts: attempt 3 started 7s later."]),
+        ("flaky", ["A free slot, for 5s, until lint ended."]),
         ("test@a", ["build, the last of its needs, which ended at 10s."]),
         (
             "test@b",
@@ -108,9 +121,115 @@ def test_selecting_a_task_says_what_it_waited_for(show, name, story):
     assert texts(page, "tr.chosen .name") == [name]
 
 
+def test_each_wait_is_told_apart(show):
+    db = {"resources": {"db": 1}}
+    tries = [attempt(0, 1, "failed", {"cpu": 1, "db": 1}), attempt(1, 3, held={"cpu": 1, "db": 1})]
+    tasks = [
+        task("holder", attempts=tries, **db),
+        task("quick", 3, 3.2),
+        task("other", 2.9, 5),
+        task("t", 3.2, 4, **db),
+    ]
+    page = show(report_page(record(*tasks, resources={"db": 1}), str, "t"))
+    page.click(".node[aria-label^='t,']")
+    assert texts(page, "#details .wait") == [
+        "The resource db, for 3s, until holder ended.",
+        "Then a free slot, for 200ms, until quick ended.",
+    ]
+
+
+def test_every_wait_of_a_simulated_schedule_has_a_cause(show):
+    chance = random.Random(0)
+    needs = {
+        f"t{task}.": [f"t{other}." for other in range(task) if chance.random() < 0.06] for task in range(24)
+    }
+    traits = {
+        name: Traits(resources=chance.choice([{}, {}, {"cpu": 2}, {"cpu": 9}, {"db": 1}])) for name in needs
+    }
+    costs = {name: chance.randint(1, 5) for name in needs}
+    page = show(plan_page(plan_of(needs, costs, traits, 3, resources={"db": 1}, policy="critical-path"), "t"))
+    stories = page.eval_on_selector_all(
+        "td.name button",
+        "all => all.map(link => (link.click(), document.getElementById('details').textContent))",
+    )
+    assert len(stories) == 24 and not any("room to spare" in story for story in stories)
+    assert any("free slot" in story for story in stories) and any("resource db" in story for story in stories)
+
+
+def test_every_attempt_is_drawn_and_told(show):
+    page = show(failed_page())
+    assert page.get_attribute("[data-track=Actual] .bars.failed", "d").count("M") == 2
+    page.click(".node[aria-label^='flaky,']")
+    assert texts(page, "#details .attempt") == [
+        "Attempt 1: 1s from 5s; exit 1.",
+        "Attempt 2: 1s from 7s, after a delay of 1s.",
+    ]
+
+
+def test_a_failure_opens_at_its_end_and_says_why_it_ran_and_what_it_skipped(show):
+    page = show(report_page(failed_run(), lambda name: "a line\n" * 60, "t"))
+    assert texts(page, "#failures p.muted") == ["Why it ran: new", "Skipped because of it: ship"]
+    page.click("#failures button")
+    at_end = (
+        "all => all.map(pre => pre.scrollTop > 0 && pre.scrollTop + pre.clientHeight > pre.scrollHeight - 2)"
+    )
+    assert page.eval_on_selector_all("#failures pre, #details pre", at_end) == [True, True]
+    assert page.locator("#curve").count() == 0 and "jobs" not in page.text_content(".lead")
+
+
+def test_a_skipped_task_is_never_critical(show):
+    tasks = [task("a", 0, 2), task("b", needs=["a"], state="skipped"), task("c", 2, 3, ["b"])]
+    page = show(report_page(record(*tasks), str, "t"))
+    assert texts(page, "tr.on-path .name") == ["a", "c"] and page.locator(".edge.critical").count() == 0
+
+
+def test_a_folded_family_shows_its_failures_and_is_found_by_its_name(show):
+    tasks = [task(f"map_{n}", n, n + 1, state="failed" if n == 70 else "succeeded") for n in range(80)]
+    page = show(report_page(record(*tasks), str, "t"))
+    assert texts(page, ".node .muted") == ["80 tasks · 1 failed"]
+    assert rows(page) == ["map*", "map_70"]
+    page.fill("input", "map*")
+    assert page.text_content(".more span") == "50 of 80 rows"
+
+
+def test_dotted_names_keep_what_tells_them_apart(show):
+    names = ["tests.api.build", "tests.web.build", *(f"tests.unit.{letter}" for letter in ascii_lowercase)]
+    page = show(plan_page(plan_of(dict.fromkeys(names, ())), "t"))
+    assert texts(page, ".node .name")[:3] == ["api.build", "web.build", "a"]
+
+
+def test_a_large_plan_says_what_limits_it_and_what_to_speed_up(show):
+    needs = {f"mProject_ID{n:03}": [] for n in range(200)}
+    needs["mAdd"] = list(needs)
+    page = show(plan_page(plan_of(needs, dict.fromkeys(needs, 10), jobs=4), "t"))
+    assert texts(page, ".advice dd")[:2] == [
+        "The number of jobs sets the time; no order is faster.",
+        "Halving every mProject* task saves 4m10s (49%).",
+    ]
+
+
+@pytest.mark.parametrize("opener", [".node[tabindex='0']", "td.name button[data-task]", ".pole button"])
+def test_the_panel_takes_the_focus_and_gives_it_back(show, opener):
+    page = show(failed_page())
+    page.focus(opener)
+    before = page.evaluate("document.activeElement.outerHTML.replace(/ class=.*?\" /, '')")
+    page.keyboard.press("Enter")
+    page.keyboard.press("Tab")
+    assert page.evaluate("document.activeElement.matches('#details button')")
+    page.keyboard.press("Escape")
+    assert page.evaluate("document.activeElement.outerHTML.replace(/ class=.*?\" /, '')") == before
+
+
+@pytest.mark.parametrize("seconds", [0.61, 0.65, 0.7, 7, 100_000])
+def test_no_figure_is_cut_in_a_narrow_window(show, seconds):
+    page = show(report_page(record(task("a", 0, seconds), task("b", 0, seconds / 3)), str, "t"), width=380)
+    assert page.evaluate(CUT_TEXTS) == []
+
+
 def test_the_timeline_selects_and_zooms(show):
     page = show(failed_page())
-    page.locator("[data-track=Actual] .bars.failed").click()
+    bars = page.locator("[data-track=Actual] .bars.failed").bounding_box()
+    page.mouse.click(bars["x"] + bars["width"] - 5, bars["y"] + 5)
     assert texts(page, "#details h2") == ["test@b"]
     drawing = page.locator("#timeline .canvas svg")
     width = drawing.bounding_box()["width"]
@@ -121,9 +240,9 @@ def test_the_timeline_selects_and_zooms(show):
 def test_the_table_sorts_and_filters(show):
     page = show(failed_page())
     page.click("th button:text('Slack')")
-    assert rows(page) == ["build", "test@*", "test@b", "test@a", "docs", "lint", "flaky", "fetch", "ship"]
+    assert rows(page) == ["build", "test@*", "test@b", "test@a", "docs", "flaky", "lint", "fetch", "ship"]
     page.click("th button:text('Slack')")
-    assert rows(page)[:3] == ["flaky", "lint", "docs"]
+    assert rows(page)[:3] == ["lint", "docs", "flaky"]
     page.fill("input", "TEST@")
     assert rows(page) == ["test@a", "test@b", "ship"]
     page.select_option("select", "failed")
@@ -133,7 +252,11 @@ def test_the_table_sorts_and_filters(show):
 def test_the_keyboard_reaches_the_graph_the_timeline_and_the_table(show):
     page = show(plan_page(plan_of({"a": [], "b": ["a"], "c": ["b"]}), "chain"))
     page.focus(".pole li:last-child button")
-    for keys, chosen in [("Tab ArrowRight Enter", "b"), ("Tab Tab ArrowRight", "c"), ("/ a Tab", "c")]:
+    for keys, chosen in [
+        ("Tab ArrowRight Enter", "b"),
+        ("Escape Tab Tab ArrowRight ArrowRight", "b"),
+        ("/ a Tab", "b"),
+    ]:
         for key in keys.split():
             page.keyboard.press(key)
         assert texts(page, "#details h2") == [chosen]
@@ -197,7 +320,9 @@ def test_boxes_never_overlap_even_when_folding_makes_a_loop(show):
 
 def test_users_text_stays_text(show):
     markup = AWKWARD_NAMES[0]
-    tasks = [task(name, 0, 1, state="failed", reason=markup, branch=markup) for name in AWKWARD_NAMES]
+    tasks = [
+        task(name, 0, 1, state="failed", error=markup, reason=markup, branch=markup) for name in AWKWARD_NAMES
+    ]
     run = record(*tasks, targets=[markup], params={markup: markup})
     page = show(report_page(run, lambda name: markup, markup, descriptions={markup: markup}))
     assert rows(page) == list(map(printable, AWKWARD_NAMES))

@@ -4,15 +4,17 @@ from html.parser import HTMLParser
 from itertools import pairwise
 
 import pytest
-from pages.samples import AWKWARD_NAMES, barrier, failed_run, plan_of, record, task
+from pages.samples import AWKWARD_NAMES, attempt, barrier, failed_run, plan_of, record, task
 
 from longpole.core.graph import Graph
+from longpole.core.ids import TaskId
 from longpole.core.traits import Traits
 from longpole.views.exports.trace import chrome_trace
 from longpole.views.notebook import plan_html, result_html
 from longpole.views.page.data import readable
 from longpole.views.page.families import families
 from longpole.views.past_run import PastRun
+from longpole.views.terminal.plan_text import render_plan
 from longpole.views.terminal.report_text import render_report
 from longpole.views.timeline import Timeline
 from longpole.views.wording import jobs_advice
@@ -32,45 +34,55 @@ class Fragment(HTMLParser):
 
 
 def test_the_text_report_leads_with_the_outcome():
-    text = render_report(failed_run())
+    text = render_report(failed_run(), lambda name: f"last words of {name}\n")
     lines = [" ".join(line.split()) for line in text.splitlines()]
     assert lines[0] == "Run 7 failed after 20s on 2 jobs (predicted 16s)."
     assert lines[1].endswith("for ship target=prod.")
-    assert lines[2] == "8 tasks: 5 succeeded, 1 cached, 1 failed, 1 skipped."
-    assert lines[4:6] == ["Failures", "test@b: exit 3"]
-    assert lines[7:11] == [
+    assert lines[2] == (
+        "8 tasks: 5 succeeded, 1 cached, 1 failed, 1 skipped;"
+        " 1 task passed only after a retry; the cache saved 1m30s."
+    )
+    assert lines[4:8] == [
+        "Failures",
+        "test@b: exit 3",
+        "skipped because of it: 'ship'",
+        "| last words of test@b",
+    ]
+    assert lines[9:13] == [
         "Critical path: 16s",
         "task state start took expected slack",
         "build succeeded 0s 10s 8s 0s src/a.c changed",
         "test@b failed 14s 6s 4s 0s exit 3",
     ]
-    assert "flaky succeeded 7s 1s 1s 15s 3 attempts" in lines
+    assert "flaky succeeded 5s 2s 1s 13s 500ms 3MiB 2 attempts" in lines
     assert "secret" not in text
 
 
 def test_a_large_text_report_keeps_the_longest_tasks():
-    text = render_report(record(*[task(f"t{number}", 0, number) for number in range(500)], jobs=500))
+    text = render_report(record(*[task(f"t{number}", 0, number) for number in range(500)], jobs=500), str)
     assert len(text.splitlines()) < 50
     assert "t498 " in text
     assert "and 469 more" in text
 
 
 def test_the_text_report_cannot_drive_a_terminal():
-    text = render_report(record(*[task(name, 0, 1, state="failed", reason=name) for name in AWKWARD_NAMES]))
+    text = render_report(
+        record(*[task(name, 0, 1, state="failed", error=name) for name in AWKWARD_NAMES]), str
+    )
     assert all(line.isprintable() for line in text.split("\n"))
 
 
 def test_a_first_run_has_no_prediction():
-    assert "predicted" not in render_report(record(task("a", 0, 1)))
+    assert "predicted" not in render_report(record(task("a", 0, 1)), str)
 
 
 def test_a_task_that_a_dead_run_left_lasts_until_its_end():
-    run = PastRun(record(task("a", 0, 3), task("b", 1, None, state="pending"), status="died"))
+    run = PastRun(record(task("a", 0, 3), task("b", 1, None, state="running"), status="died"))
     assert run.durations == {"a": 3, "b": 2}
 
 
 def test_a_run_without_tasks_has_a_report():
-    assert render_report(record()).endswith("0 tasks.")
+    assert render_report(record(), str).endswith("0 tasks.")
     assert [event["ph"] for event in chrome_trace(record())["traceEvents"]] == ["M"]
 
 
@@ -89,10 +101,12 @@ def test_advice_on_jobs(tasks, jobs, advice):
     assert jobs_advice(plan_of(needs, dict.fromkeys(needs, 10), jobs=jobs)) == advice
 
 
-def test_a_trace_has_a_slice_for_each_task_that_ran():
+def test_a_trace_has_a_slice_for_each_attempt():
     events = json.loads(json.dumps(chrome_trace(failed_run())))["traceEvents"]
     slices = {event["name"]: event for event in events if event["ph"] == "X"}
     assert sorted(slices) == ["build", "docs", "flaky", "lint", "test@a", "test@b"]
+    flaky = [(event["ts"], event["cat"]) for event in events if event["name"] == "flaky"]
+    assert flaky == [(5_000_000, "failed"), (7_000_000, "succeeded")]
     failed = slices["test@b"]
     assert (failed["ts"], failed["dur"], failed["cat"]) == (14_000_000, 6_000_000, "failed")
     assert failed["args"]["critical"]
@@ -104,7 +118,7 @@ def test_a_trace_has_a_slice_for_each_task_that_ran():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_simulated_schedule_fits_its_workers_and_every_wait_has_a_cause(seed):
+def test_a_simulated_schedule_fits_its_workers(seed):
     chance = random.Random(seed)
     needs = {
         f"t{task}": [f"t{other}" for other in range(task) if chance.random() < 0.06] for task in range(40)
@@ -113,16 +127,37 @@ def test_a_simulated_schedule_fits_its_workers_and_every_wait_has_a_cause(seed):
     traits = {name: Traits(resources=chance.choice(demands)) for name in needs}
     costs = {name: chance.randint(1, 5) for name in needs}
     timeline = Timeline.of_plan(plan_of(needs, costs, traits, 3, resources={"db": 1}, policy="critical-path"))
-    assert {lane for lanes in timeline.lanes.values() for lane in lanes} <= {0, 1, 2}
+    assert {lane for (lanes,) in timeline.lanes.values() for lane in lanes} <= {0, 1, 2}
     for lane in range(3):
-        spans = sorted(timeline.spans[task] for task, lanes in timeline.lanes.items() if lane in lanes)
-        assert all(one.end <= other.start for one, other in pairwise(spans))
-    for index, wait in timeline.waits.items():
-        cause = wait.need if wait.holder is None else wait.holder
-        cleared = 0 if cause is None else timeline.spans[cause].end
-        # What took the room at one ending may itself end later, so the cause is never after the start.
-        assert wait.ready <= cleared <= timeline.spans[index].start
-        assert (wait.holder is None) == (wait.ready == timeline.spans[index].start)
+        spans = sorted(
+            timeline.spans[task][0][:2] for task, (lanes,) in timeline.lanes.items() if lane in lanes
+        )
+        assert all(end <= start for (_, end), (start, _) in pairwise(spans))
+
+
+def test_a_task_that_was_retried_is_the_long_pole_with_all_its_attempts():
+    tries = [
+        attempt(start, start + 1, "failed", delay=("retry", start) if start else None) for start in (0, 2, 4)
+    ]
+    run = PastRun(record(task("flaky", attempts=tries), task("steady", 0, 4)))
+    assert (run.critical_path, run.actual.critical_cost, run.durations["flaky"]) == (["flaky"], 5, 3)
+
+
+def test_more_jobs_are_not_advised_for_work_that_filled_the_cpus():
+    def advice(cpu_seconds):
+        tasks = [
+            task(f"t{n}", attempts=[attempt(n // 2, n // 2 + 1, cpu_seconds=cpu_seconds)]) for n in range(8)
+        ]
+        return PastRun(record(*tasks, cpus=2)).advice
+
+    assert (advice(1), advice(0.1)) == ("More jobs would gain little.", "8 jobs would save about 3s.")
+
+
+@pytest.mark.parametrize("text", ["می\u200cشود", "👩\u200d💻", "prix\xa0:\u202f5", "日本\u3000語"])
+def test_every_script_is_shown_as_typed(text):
+    assert f"  {text}: {text}" in render_report(record(task(text, 0, 1, state="failed", error=text)), str)
+    assert f"{text} 1s" in render_plan(plan_of({text: []}, {text: 1}))
+    assert readable(text + "\u202e") == text + "\\u202e"
 
 
 def family_sizes(needs, traits=None):
@@ -140,6 +175,20 @@ def test_numbered_names_fold_only_in_a_large_graph():
 
     assert family_sizes(numbered(2)) == {}
     assert family_sizes(numbered(9)) == {"mProject*": 9, "map_s1_sequence*": 9, "RNA.FASTQC*": 9, "part*": 9}
+
+
+def test_packages_fold_in_a_large_graph():
+    ids = [
+        TaskId(name, name, package=f"p{n}")
+        for n in range(3)
+        for name in (f"p{n}:{job}" for job in "abcdefghi")
+    ]
+    graph = Graph({own.name: [] for own in ids} | {"all": []}, ids={own.name: own for own in ids})
+    assert {label: len(members) for label, members in families(graph).items()} == {
+        "p0:*": 9,
+        "p1:*": 9,
+        "p2:*": 9,
+    }
 
 
 def test_a_long_chain_folds_by_wave():

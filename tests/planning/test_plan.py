@@ -139,7 +139,7 @@ def test_recommended_jobs_is_the_least_within_two_percent_of_the_best():
 
 @pytest.mark.parametrize(("settings", "jobs"), [({}, 14), ({"cpus": 64}, 40), ({"cap": 4, "cpus": 64}, 4)])
 def test_the_cap(settings, jobs):
-    assert plan_of(Graph({str(n): [] for n in range(40)}), None, **settings).jobs == jobs
+    assert plan_of(graph_of({f"t{n}": (1, "") for n in range(40)}), None, **settings).jobs == jobs
 
 
 def test_the_curve_of_a_huge_graph_takes_few_simulations():

@@ -25,6 +25,17 @@ def test_guesses_are_owned_up_to():
     assert "a guess for b." in render_plan(plan_of(Graph({"a": [], "b": []}, {"a": 1})))
 
 
+def test_no_advice_rests_on_guesses_alone():
+    plan = plan_of(Graph({name: [] for name in "abcdefgh"}), cpus=2)
+    assert [line[:13].strip() for line in render_plan(plan).splitlines()[2:]] == [
+        "Guesses",
+        "Long pole",
+        "Shape",
+    ]
+    assert (plan.savings, plan.range, plan.recommended_jobs) == ([], None, 2)
+    assert [saving.task for saving in plan_of(Graph({"a": [], "b": ["a"]}, {"a": 1})).savings] == ["a"]
+
+
 def test_assumptions_and_conflicts_are_stated():
     graph = graph_of({"pick": (1, ""), "go": (2, "pick.yes")}, pick=Traits(branches=["no", "yes"]))
     conflict = SimpleNamespace(tasks=("a", "b"), path="src", message="'a' and 'b' both write src; add after")

@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 
 from longpole.files.digests import stat_of
+from longpole.planning.costs import Timing
 from longpole.store.database import FORMAT_VERSION
+from longpole.store.facts import Attempted
 from longpole.store.folder import network_type_in
 from longpole.store.spool import Spool, unframed
 from longpole.store.state import Store
@@ -35,23 +37,25 @@ def on_disk(folder):
     return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in paths}
 
 
-def test_history_follows_a_slower_task_and_forgets_an_edited_one(tmp_path):
+def test_history_follows_a_slower_task_and_starts_again_after_an_edit(tmp_path):
     with Store(tmp_path / "state", "p") as store:
 
         def median_after(version, *durations):
             for seconds in durations:
-                store.database.write(store.history.adding([("t", store.version_digest(version), seconds)]))
-            return store.timings()["t"].median
+                store.database.write(
+                    store.history.adding([Attempted(0, 0, "t", version.encode(), 0, seconds, "succeeded")])
+                )
+            return store.history.timings()["t"].median
 
         store.database.write(store.history.importing({"t": 50}))
-        assert store.timings(lambda name: "any")["t"].median == 50
+        assert store.history.timings()["t"] == Timing(50)
         assert median_after("v1", 1) == 1
         assert median_after("v1", *[1] * 30, 9, 9) == 1
-        assert median_after("v1", 9) == 9 and store.timings()["t"].spread > 1
-        assert store.timings(lambda name: "v2") == {}
+        assert median_after("v1", 9) == 9 and store.history.timings()["t"].spread > 1
+        assert store.history.timings()["t"].version == b"v1"
         assert median_after("v2", 3) == 3
     with Store(tmp_path / "state", "another") as store:
-        assert store.timings() == {}
+        assert store.history.timings() == {}
 
 
 def test_failures_stay_out_of_history_and_the_record_is_whole(project):
@@ -59,13 +63,14 @@ def test_failures_stay_out_of_history_and_the_record_is_whole(project):
     project.tasks({"good": {"run": "true"}, "bad": bad, "never": {"needs": ["bad"], "run": "true"}})
     project.run("-j", "3")
     with Store(project / ".longpole", "longpole.yaml", read_only=True) as store:
-        assert list(store.timings()) == ["good"] and store.history.overhead().startup > 0
+        assert list(store.history.timings()) == ["good"] and store.history.overhead().startup > 0
         record = store.last_run()
     good, bad, never = record.tasks
     assert (record.status, record.jobs) == ("failed", 3)
-    assert (bad.state, bad.attempts, bad.estimate, bad.waits_for) == ("failed", 2, 7, ["good"])
-    assert good.start < good.end <= bad.start < bad.end <= record.duration
-    assert (never.state, never.start, never.reason) == ("skipped", None, "'bad' did not succeed")
+    assert (bad.state, len(bad.attempts), bad.estimate, bad.waits_for) == ("failed", 2, 7, ["good"])
+    times = [time for attempt in (*good.attempts, *bad.attempts) for time in (attempt.start, attempt.end)]
+    assert times == sorted(times) and times[-1] <= record.duration
+    assert (never.state, never.attempts, never.reason) == ("skipped", [], "'bad' did not succeed")
 
 
 def test_looking_changes_nothing_even_after_a_crash(built):
@@ -196,7 +201,7 @@ def test_a_folder_on_a_network_says_so_and_works(tmp_path, monkeypatch):
             and not (tmp_path / "state.db-wal").exists()
         )
         with Store(tmp_path, "p", read_only=True) as looker:
-            assert looker.timings()["t"].median == 5
+            assert looker.history.timings()["t"].median == 5
     assert len(notices) == 1 and "network file system (nfs4)" in notices[0]
 
 

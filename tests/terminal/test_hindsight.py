@@ -12,7 +12,7 @@ from longpole.views.terminal.streams import Streams
 
 
 def ending(needs, seconds, jobs, duration, status="succeeded"):
-    run = SimpleNamespace(program=Program(Graph(needs), [], root="."), jobs=jobs, resources={})
+    run = SimpleNamespace(program=Program(Graph(needs), [], root="."), jobs=jobs, resources={}, cpus=2)
     stream = io.StringIO()
     view = PlainView(Streams(stream, stream), names=needs, resume_command=None, run=run)
 
@@ -26,7 +26,7 @@ def ending(needs, seconds, jobs, duration, status="succeeded"):
         send(events.TaskSucceeded(name, seconds[name]), seconds[name])
     stream.truncate(stream.seek(0))
     send(events.RunFinished(status, dict.fromkeys(needs, State.SUCCEEDED), duration), duration)
-    return stream.getvalue().splitlines()[1:]
+    return stream.getvalue().splitlines()[:-1]
 
 
 DIAMOND = {"fetch": [], "compile": ["fetch"], "docs": ["fetch"], "ship": ["compile", "docs"]}

@@ -10,19 +10,23 @@ from longpole.core import events
 from longpole.core.errors import CommandFailed, TaskTimeout
 from longpole.core.states import SkipReason, State
 from longpole.views.exports.events_json import JsonView
-from longpole.views.terminal.labels import GitHubStreams
+from longpole.views.terminal.github import GitHubOutput, GitHubStreams
+from longpole.views.terminal.labels import LabelledOutput
 from longpole.views.terminal.plain import PlainView
 from longpole.views.terminal.streams import Streams
 
 
 class Shown:
-    def __init__(self, names=("a", "b"), as_json=False, streams=Streams):
+    def __init__(self, names=("a", "b"), as_json=False, github=False):
         self._out, self._err = (io.TextIOWrapper(io.BytesIO(), "utf-8") for _ in range(2))
         resume = "longpole run --resume"
         if as_json:
-            self.view = JsonView(self._out, self._err, resume_command=resume)
+            self.view = JsonView(self._out, self._err, resume_command=resume, label=lambda name: "")
         else:
-            self.view = PlainView(streams(self._out, self._err), names=names, resume_command=resume)
+            streams, output = (GitHubStreams, GitHubOutput) if github else (Streams, LabelledOutput)
+            self.view = PlainView(
+                streams(self._out, self._err), names=names, resume_command=resume, output=output
+            )
         self.send(events.RunStarted(len(names), 2))
 
     def send(self, *sent):
@@ -126,7 +130,7 @@ def test_an_interactive_task_holds_everything_back_in_bounded_memory():
 
 
 def test_github_gets_one_fold_a_task_and_failures_unfolded():
-    shown = Shown(streams=GitHubStreams).send(events.TaskStarted("a", 1), events.TaskOutput("a", b"1\n"))
+    shown = Shown(github=True).send(events.TaskStarted("a", 1), events.TaskOutput("a", b"1\n"))
     shown.task("b", b"bad\n", EXITED).send(events.TaskOutput("a", b"2\n"), events.TaskSucceeded("a", 1))
     assert shown.out == b"b | bad\n::group::a\na | 1\na | 2\n::endgroup::\n"
 
@@ -135,14 +139,29 @@ def test_github_gets_one_fold_a_task_and_failures_unfolded():
 @pytest.mark.parametrize("error", [None, ValueError("x\n::error::y\r::error::z")])
 def test_names_and_output_are_never_github_commands(name, error):
     shown = (
-        Shown([name], streams=GitHubStreams)
-        .task(name, b"::error::a\nb\r::error::c\nd ##[error]e\n", error)
+        Shown([name], github=True)
+        .task(name, b"::debug::a\nb\r::stop-commands::c\nd ##[error]e ::error::f\n::errors::g\n", error)
         .finish("failed")
     )
     text = shown.out.decode() + shown.err
     commands = [line for line in text.splitlines() if line.lstrip().startswith("::")]
     assert [command.split("::")[1] for command in commands] == ([] if error else ["group", "endgroup"])
     assert "##[" not in text and not any("%0A" in command for command in commands)
+
+
+def test_annotations_reach_github():
+    printed = b"a\n::error file=a.c,line=3::bad\r\n  ::warning::hm\nb\n::notice title=x::see\n"
+    shown = Shown(github=True).task("a", printed, EXITED)
+    assert shown.out == b"a | a\n::error file=a.c,line=3::bad\n::warning::hm\na | b\n::notice title=x::see\n"
+
+
+def test_the_last_line_counts_retries_and_the_time_that_the_cache_saved():
+    shown = Shown("abc").send(events.TaskCached("b", "", 60.0), events.TaskCached("c", "", 30.0))
+    shown.send(events.TaskStarted("a", 1), events.TaskRetrying("a", 1, 2, 0, EXITED))
+    shown.send(events.TaskStarted("a", 2), events.TaskSucceeded("a", 1))
+    assert shown.finish("succeeded", a="succeeded", b="cached", c="cached").err.splitlines()[-1] == (
+        "Done in 1s: 1 succeeded, 2 cached; 1 task passed only after a retry; the cache saved 1m30s"
+    )
 
 
 def test_a_notebook_stream_gets_text():

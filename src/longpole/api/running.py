@@ -161,11 +161,9 @@ def _engine(program: Program, options: RunOptions, loop: "AbstractEventLoop | No
         launch = stack.enter_context(Launch(program, choices, notice=warn, store=store, request=request))
         listeners = [listener] if (listener := options.get("on_event")) else []
         if options.get("progress"):
-            from longpole.views.terminal.choose import run_view
+            from longpole.views.terminal.choose import run_views
 
-            view = run_view(launch, as_json=False, resume_command=None, library=True)
-            stack.callback(view.close)
-            listeners.append(view)
+            listeners += run_views(launch, stack, as_json=False, resume_command=None, library=True)
         yield launch.engine(listeners, None if options.get("progress") else _echo, loop)
 
 

@@ -126,7 +126,7 @@ class Scheduler:
         if isinstance(tasks, str):
             raise GraphError(f"add takes a map from each new task to its needs, such as {{'{tasks}': []}}")
         needs, declared, traits = (tasks, {}, {}) if isinstance(tasks, Mapping) else read_steps(tasks)
-        guesses = {name: self._estimator.guess(name) for name in needs}
+        guesses = {name: self._estimator.seconds(name, None) for name in needs}
         all_costs = {**guesses, **declared, **(costs or {})}
         self._machine.add(Addition(needs, all_costs, traits, before=as_names(before, "add", "before")))
 

@@ -47,7 +47,7 @@ def _candidates(*, action: Any, parsed_args: Namespace, prefix: str, **_: object
 
 def _task_names(project: Project, *, with_instances: bool) -> dict[str, str]:
     """Instances and Python tasks come from history, since pressing Tab must not run anyone's code."""
-    names = dict.fromkeys((row.name for row in project.store.history.rows()) if with_instances else (), "")
+    names = dict.fromkeys((row.task for row in project.store.history.rows()) if with_instances else (), "")
     if not project.is_python:
         for name, task in project.pipeline.tasks.items():
             names[name] = printable(task.description.strip().partition("\n")[0])

@@ -16,7 +16,7 @@ from longpole.core.events import Listener
 from longpole.model.program import Program, Request
 from longpole.project.launch import Choices, Launch
 from longpole.project.project import Project
-from longpole.views.terminal.choose import run_view
+from longpole.views.terminal.choose import run_views
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -103,11 +103,10 @@ def run_program(
 
             prints = stack.enter_context(PythonOutput(keep_stdout_clean=args.json))
             listeners.append(prints)
-        view = run_view(launch, as_json=args.json, resume_command=resume_command)
-        stack.callback(view.close)
+        listeners += run_views(launch, stack, as_json=args.json, resume_command=resume_command)
         if project.is_python:
             prints.begin()
-        outcome = launch.engine([*listeners, view]).run(_STOP_SIGNALS)
+        outcome = launch.engine(listeners).run(_STOP_SIGNALS)
     if outcome.aborted:
         warn(outcome.aborted)
     return 128 + outcome.signal if outcome.signal else int(outcome.status != "succeeded")

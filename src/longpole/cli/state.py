@@ -4,15 +4,16 @@ import json
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from functools import partial
 from shutil import copyfileobj
 
 from longpole.cli.arguments import open_project, warn, write_file
 from longpole.core.errors import UsageError
-from longpole.core.units import format_duration, format_size
+from longpole.core.units import format_size
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project, read_file
 from longpole.store.records import RunRecord
-from longpole.views.terminal.tables import table
+from longpole.views.terminal.history_text import render_history
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import no_log
 
@@ -35,12 +36,17 @@ def report(args: Namespace) -> int:
         if (record := project.store.last_run()) is None:
             warn("there is no run to report on yet; `longpole run` makes one")
             return 1
+        logs = partial(log_tail, project)
+        if not args.html and not args.trace:
+            from longpole.views.terminal.report_text import render_report
+
+            print(render_report(record, logs))
         if args.html:
             from longpole.views.page.html import report_page
 
             page = report_page(
                 record,
-                lambda name: log_tail(project, name),
+                logs,
                 project.title,
                 descriptions=_descriptions(project, record),
             )
@@ -51,10 +57,6 @@ def report(args: Namespace) -> int:
 
         write_file(args.trace, json.dumps(chrome_trace(record)))
         warn(f"wrote {args.trace}; open it in Perfetto")
-    if not args.html and not args.trace:
-        from longpole.views.terminal.report_text import render_report
-
-        print(render_report(record))
     return 0
 
 
@@ -88,12 +90,7 @@ def history(args: Namespace) -> int:
         else:
             write_file(args.timings, text)
     elif rows:
-        slowest_first = sorted(rows, key=lambda row: (-row.median, row.name))
-        lines = [
-            (row.name, format_duration(row.median), " ".join(map(format_duration, row.recent)) or "imported")
-            for row in slowest_first
-        ]
-        print(table([("task", "median", "recent, oldest first"), *lines]))
+        print(render_history(rows))
     else:
         warn("there is no history yet; `longpole run` records it")
     return 0

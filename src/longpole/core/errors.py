@@ -1,5 +1,6 @@
 """Errors that are the user's to fix. Any other exception from Longpole is a bug in it."""
 
+import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
@@ -48,6 +49,18 @@ class OutOfMemory(CommandFailed):
 
 class TaskTimeout(TaskError, TimeoutError):
     """An attempt ran past its `timeout`."""
+
+
+def users_traceback(error: BaseException) -> str:
+    """As Python would print it, less the frames that are Longpole's own."""
+    from traceback import TracebackException
+
+    own_code = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    parts = [report := TracebackException.from_exception(error)]
+    for part in parts:
+        part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(own_code)]
+        parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
+    return "".join(report.format())
 
 
 def suggest(typed: object, known: Iterable[object]) -> str:

@@ -74,11 +74,13 @@ class TaskRetrying(TaskEvent):
 class TaskSucceeded(TaskEvent):
     event = "task_succeeded"
     duration: float
+    cpu_seconds: float | None = None  # Of the last attempt's whole process tree, where that is measured.
 
 
 class TaskCached(TaskEvent):
     event = "task_cached"
     reason: str
+    saved: float | None = None  # The seconds that it took when it ran.
 
 
 class TaskFailed(TaskEvent):

@@ -302,7 +302,7 @@ class Machine:
         """Grows the graph, or raises `GraphError` and changes nothing.
 
         If the addition revises `adder`, which is running or aside, that task is pending again.
-        `on_added` is given the new tasks before any of them is decided.
+        `on_added` is given the new tasks before any of them is ranked or decided.
         """
         from longpole.core.growth import grow
 
@@ -317,7 +317,6 @@ class Machine:
         states += bytes(len(new))
         self._special += (b"\1" if self._all_special else b"\0") * len(new)
         self.waiting += [0] * len(new)
-        self.priority.add(order)
         revised = [graph.index[name] for name in addition.revised]
         for task in (*new, *revised):
             if rule := graph.rules.get(task):
@@ -333,6 +332,7 @@ class Machine:
                 self._special[later] = 1
         if on_added:
             on_added(new)
+        self.priority.add(order)
         self._release([task for task in (*new, *revised) if not self.waiting[task]])
 
     def _make_all_special(self) -> None:

@@ -27,6 +27,7 @@ class Priority:
     """Starts the heaviest task of an order first. `key(task)` is asked when the task becomes ready."""
 
     picks = False  # Whether `pick` and `stopped` are to be called.
+    input_size: Callable[[str], int | None] | None = None  # The bytes of input of an added task, by name.
 
     def __init__(self, order: Order, run: RunState) -> None:
         self.order = order
@@ -50,16 +51,19 @@ class Priority:
     def add(self, tasks: Sequence[int]) -> None:
         """Takes in added tasks, given in topological order.
 
-        Each weighs as much as its heaviest dependent, plus its own cost and one descendant.
+        Each weighs as much as its heaviest dependent, plus its own cost and one descendant. Of those that
+        cost the same, the one with the larger input goes first.
         """
         keys, graph = self._keys, self._run.graph
         keys += range(len(keys), len(graph.names))
         if self.order.policy in ("fifo", "waves"):
             return
+        sizes = {task: self.input_size(graph.names[task]) or 0 for task in tasks} if self.input_size else {}
+        ranks = {size: rank for rank, size in enumerate(sorted(set(sizes.values())))}
         for task in reversed(tasks):
             ticks = round((graph.costs[task] or 0) * TICKS_PER_SECOND) if self.order.ticks else 0
             heaviest = min(((keys[later] >> INDEX_BITS) - 1 for later in graph.dependents[task]), default=0)
-            keys[task] += heaviest - (ticks << TIE_BITS) << INDEX_BITS
+            keys[task] += heaviest - (ticks << TIE_BITS) - ranks.get(sizes.get(task, -1), 0) << INDEX_BITS
 
     def _key_by_release(self, task: int) -> int:
         run = self._run

@@ -12,7 +12,7 @@ from longpole.core.machine import Machine
 from longpole.engine.reporter import Reporter
 from longpole.engine.timers import Timers
 from longpole.engine.tracking import TrackedAttempt
-from longpole.executors.protocol import Attempt, Execution, Host
+from longpole.executors.protocol import Attempt, Execution, Host, show_unused_value
 from longpole.model.program import Program
 
 if TYPE_CHECKING:
@@ -114,9 +114,11 @@ def chosen_branch(program: Program, attempt: Attempt, value: Any) -> str | None:
     branches = program.graph.traits(attempt.task).branches
     if not branches:
         return None
+    printed = str(value) if attempt.job.is_command else ""
     if attempt.job.is_command:
-        value = str(value).rstrip().rpartition("\n")[2].strip()
+        value = printed.rstrip().rpartition("\n")[2].strip()
     if not isinstance(value, str) or value not in branches:
+        show_unused_value(attempt, printed)
         known = some_names(branches, 10)
         raise TaskError(f"chose {repr(value)[:200]}, which is not one of its branches ({known})")
     return branches[branches.index(value)]

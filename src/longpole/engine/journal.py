@@ -11,8 +11,9 @@ from typing import Any, Final
 from longpole.cache.outputs.locks import enclosing_runs
 from longpole.cache.protocol import Ending, Reused
 from longpole.core.collector import PausedCollector
-from longpole.core.errors import TaskError
+from longpole.core.errors import TaskError, users_traceback
 from longpole.core.graph import Graph
+from longpole.core.ids import Role, TaskId
 from longpole.core.machine import Machine
 from longpole.core.order import Order
 from longpole.core.resources import Capacities
@@ -20,7 +21,7 @@ from longpole.core.states import CANCELLED, SKIPPED, STATE_OF_CODE
 from longpole.engine.timers import Timers
 from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.executors.protocol import Attempt
-from longpole.model.program import Growth, Request
+from longpole.model.program import Growth, Program, Request
 from longpole.model.spec import TaskSpec
 from longpole.planning.costs import Estimates, median
 from longpole.store import facts
@@ -49,10 +50,19 @@ class RunJournal:
     """
 
     def __init__(
-        self, store: Store, machine: Machine, request: Request, resources: Capacities, resumed: Run | None
+        self,
+        store: Store,
+        program: Program,
+        machine: Machine,
+        request: Request,
+        resources: Capacities,
+        resumed: Run | None,
+        cpus: int | None,
     ) -> None:
         self._store = store
+        self._program = program
         self._machine = machine
+        self._cpus = cpus
         self._request = request
         self._resources = resources
         self._resumed = resumed
@@ -77,6 +87,8 @@ class RunJournal:
         self._opened, self._began, self._startup = time(), monotonic(), _startup()
         names, hidden = list(map(str, graph.names)), sorted(graph.hidden)
         self._facts.append((facts.GRAPH, names, graph.dependents, hidden, _resources(graph, graph.rules)))
+        self._facts.append((facts.HARDWARE, self._cpus, False))
+        self._note_names(graph.ids.values(), range(len(names)))
         self.planned(machine.priority.order, Estimates((), (), {}))
         self.commit()
         self._timers = timers
@@ -95,6 +107,8 @@ class RunJournal:
         task, start = attempt.task, attempt.started - self._began
         if attempt.number == 1:
             self._store.logs.clear(attempt.name)
+        elif self._store.logs.find(attempt.name):
+            self._store.logs.append(attempt.name, f"--- attempt {attempt.number} ---\n".encode())
         fact = Started(
             STARTED, task, start, attempt.reason or "", self._machine.held(task), self._delays.pop(task, None)
         )
@@ -114,10 +128,11 @@ class RunJournal:
         if spec is not self._last_version[0]:  # Many tasks share one.
             self._last_version = spec, self._store.version_digest(spec.version())
         outcome = "succeeded" if error is None else "cancelled" if isinstance(error, Cancelled) else "failed"
+        history_name = self._program.history_name(attempt.task)
         fact = Attempted(
             ATTEMPTED,
             attempt.task,
-            str(attempt.name),
+            history_name,
             self._last_version[1],
             start,
             attempt.duration,
@@ -126,6 +141,10 @@ class RunJournal:
         )
         if error is not None and outcome == "failed":
             fact = fact._replace(error=_describe(error), traceback=_traceback(error))
+        if (manifest := attempt.manifest) and manifest.files.inputs and manifest.inputs:
+            fact = fact._replace(input_size=manifest.inputs[0].size)
+        if history_name != (name := str(attempt.name)):
+            fact = fact._replace(called=(name, self._program.label(attempt.task)))
         self._facts.append(fact)
         self._attempts.append(fact)
         if spec.is_command and len(self._command_times) < _COMMANDS_TIMED:
@@ -162,11 +181,14 @@ class RunJournal:
         hidden = [other for other in (*changed, task) if other in graph.hidden]
         names, timed = graph.names, self._timed
         known = {
-            new: graph.costs[new] for new in changed if names[new] in addition.costs or names[new] in timed
+            new: graph.costs[new]
+            for new in changed
+            if names[new] in addition.costs or self._program.history_name(new) in timed
         }
         self._facts.append(
             (facts.GREW, [str(names[new]) for new in added], waits, hidden, _resources(graph, added), known)
         )
+        self._note_names(addition.ids.values(), added)
         if growth.rows is not None:
             self._rows[names[task]] = [dict(row) for row in growth.rows]
 
@@ -191,7 +213,13 @@ class RunJournal:
 
     @cached_property
     def _timed(self) -> Container[str]:
-        return self._store.timings()
+        return self._store.history.timings()
+
+    def _note_names(self, ids: Iterable[TaskId], tasks: range) -> None:
+        fields = [(*own[:-1], own.role.value) for own in ids if own.package or own.role is not Role.TASK]
+        labels = {task: label for task in tasks if (label := self._program.label(task))}
+        if fields or labels:
+            self._facts.append((facts.NAMED, fields, labels))
 
     def _pulse(self) -> None:
         if (elapsed := monotonic() - self._began) > self._last_alive * _ALIVE_STEP:
@@ -203,7 +231,7 @@ class RunJournal:
     def _lessons(self) -> Iterator[Statement]:
         store, outcomes = self._store, self._machine.outcomes
         if self._attempts:
-            yield from store.history.adding(facts.timed(self._attempts))
+            yield from store.history.adding(self._attempts)
         if self._command_times and self._startup is not None:
             yield store.history.adding_overhead(self._overhead(self._startup))
         if branches := {
@@ -235,8 +263,4 @@ def _describe(error: BaseException) -> str:
 
 
 def _traceback(error: BaseException) -> str:
-    if isinstance(error, TaskError):
-        return ""
-    from traceback import format_exception
-
-    return "".join(format_exception(error))[-_LONGEST_TRACEBACK:]
+    return "" if isinstance(error, TaskError) else users_traceback(error)[-_LONGEST_TRACEBACK:]

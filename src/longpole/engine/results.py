@@ -11,7 +11,7 @@ from longpole.core.traits import Kind
 from longpole.engine.attempts import RunContext, chosen_branch
 from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
 from longpole.engine.tracking import TrackedAttempt
-from longpole.executors.protocol import Execution
+from longpole.executors.protocol import Execution, Usage
 from longpole.model.program import Growth
 
 _SPENT: Final = Execution()  # Takes an execution's place, so that an attempt that lingers holds no value.
@@ -100,14 +100,14 @@ class Results:
     def _succeed(self, attempt: TrackedAttempt) -> None:
         machine, task = self._machine, attempt.task
         self.values[attempt.name] = value = attempt.execution.value
-        attempt.execution = _SPENT
+        usage, attempt.execution = attempt.execution.usage, _SPENT
         if lifetimes := self._lifetimes:
             if lifetimes.readers:
                 lifetimes.done_reading(task)
             if type(value) not in TINY_TYPES:
                 lifetimes.hold(task, value, max(machine.slots_held - 1, 0))
         if self._reporter.listeners and task not in machine.graph.hidden:
-            self._report_success(attempt)
+            self._report_success(attempt, usage)
         machine.end(task, CACHED if attempt.reused else SUCCEEDED)
         attempt.reused = None
 
@@ -118,13 +118,13 @@ class Results:
         self._reporter.send(event)
         self._machine.end(task, state)
 
-    def _report_success(self, attempt: TrackedAttempt) -> None:
+    def _report_success(self, attempt: TrackedAttempt, usage: Usage | None) -> None:
         self.take_notices()
         send, name = self._reporter.send, attempt.name
         if attempt.reused:
-            send(events.TaskCached(name, attempt.reused.reason))
+            send(events.TaskCached(name, attempt.reused.reason, attempt.reused.seconds))
         else:
-            send(events.TaskSucceeded(name, attempt.duration))
+            send(events.TaskSucceeded(name, attempt.duration, usage and usage.cpu_seconds))
         if branch := self._machine.outcomes.branches.get(attempt.task):
             send(events.BranchChosen(name, branch))
 
@@ -141,9 +141,6 @@ class Results:
 
     def _add(self, attempt: TrackedAttempt, growth: Growth) -> None:
         program, machine, addition = self._program, self._machine, growth.addition
-        traits = addition.traits
-        work = (name for name in addition.needs if name not in traits or traits[name].kind is Kind.WORK)
-        costs = {name: self._estimate(name, addition.costs.get(name)) for name in work}
         self.take_notices()
         edges_before = machine.graph.wait_counts[attempt.task]
 
@@ -152,6 +149,9 @@ class Results:
             program.specs += [None] * len(added)
             for name, spec in growth.specs.items():
                 program.specs[graph.index[name]] = spec
+            for name in addition.needs:
+                if graph.traits(task := graph.index[name]).kind is Kind.WORK:
+                    graph.costs[task] = self._estimate(name, addition.costs.get(name))
             if growth.rows:
                 graph.hidden.add(attempt.task)
             if self._lifetimes:
@@ -163,7 +163,7 @@ class Results:
                 names = [graph.names[task] for task in added if task not in graph.hidden]
                 self._reporter.send(events.TasksAdded(attempt.name, names, bool(growth.rows)))
 
-        machine.add(addition._replace(costs=costs), attempt.task, on_added)
+        machine.add(addition, attempt.task, on_added)
         if attempt.name in addition.revised:
             if self._journal:
                 self._journal.attempted(attempt)

@@ -1,5 +1,6 @@
 """What the engine and an executor know of each other."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from enum import IntEnum
@@ -118,3 +119,9 @@ class Executor(Protocol):
 
     def close(self, hurried: Callable[[], bool]) -> None:
         """Stops what is left when the run ends, with no grace once `hurried()` is true."""
+
+
+def show_unused_value(attempt: Attempt, value: str) -> None:
+    """Passes on what a failed command printed as its value, since that often says what went wrong."""
+    if value:
+        attempt.host.output(attempt, os.fsencode(value) + b"\n")

@@ -42,6 +42,12 @@ class Quickly(_Limit):
             raise TooSlow
 
 
+class Briefly(Quickly):
+    """Allows about a fifth of a second's work, over all the times that it is entered."""
+
+    _left = 200 * _A_MILLISECOND
+
+
 class Until(_Limit):
     def __init__(self, is_stopped: Callable[[], object]) -> None:
         self._is_stopped = is_stopped

@@ -121,11 +121,12 @@ class Tree:
 class Listing:
     """Files, empty folders and links to folders."""
 
-    __slots__ = ("_digest", "_digests", "_fingerprint", "_tree", "stats")
+    __slots__ = ("_digest", "_digests", "_fingerprint", "_size", "_tree", "stats")
 
     def __init__(self, tree: Tree, stats: Sequence[Stat]) -> None:
         self.stats = stats  # In no set order.
         self._tree = tree
+        self._size = 0
         self._fingerprint = self._digest = b""
         self._digests: dict[str, bytes] | None = None
 
@@ -137,7 +138,8 @@ class Listing:
 
     @property
     def size(self) -> int:
-        return sum([stat.size for stat in self.stats])
+        self._size = self._size or sum([stat.size for stat in self.stats])
+        return self._size
 
     @property
     def fingerprint(self) -> bytes:

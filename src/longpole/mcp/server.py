@@ -8,18 +8,20 @@ from contextlib import contextmanager
 from typing import Annotated, Any, Final
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, InputRequiredResult, Tool, ToolAnnotations
 from pydantic import Field
 
 from longpole import __version__
-from longpole.core.errors import UsageError
+from longpole.core.errors import UsageError, some_names, suggest
 from longpole.core.states import State
 from longpole.mcp.bounds import MOST_CHARACTERS, bounded, tail
 from longpole.mcp.command import BAD_USAGE, call, words
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project
 from longpole.store.records import TaskRecord
+from longpole.views.past_run import usage_of
 from longpole.views.wording import no_log
 
 _MOST_INSTANCES: Final = 20
@@ -32,12 +34,36 @@ Targets = Annotated[
     list[str] | None, Field(description="Tasks or declared outputs; by default the pipeline's own.")
 ]
 Params = Annotated[dict[str, str] | None, Field(description="Values for the pipeline's params.")]
-Jobs = Annotated[int | None, Field(ge=1, description="Job slots; by default the usable CPUs.")]
+Jobs = Annotated[
+    int | None, Field(ge=1, description="Job slots; by default tasks are counted by the CPU that they use.")
+]
+
+
+class _StrictServer(MCPServer):
+    """The SDK drops an argument that it does not know, so `run(target=...)` would run the default target."""
+
+    async def list_tools(self) -> list[Tool]:
+        tools = await super().list_tools()
+        for tool in tools:
+            tool.input_schema["additionalProperties"] = False
+        return tools
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any], context: Context[Any, Any] | None = None
+    ) -> CallToolResult | InputRequiredResult:
+        for tool in await self.list_tools():
+            known = list(tool.input_schema.get("properties", ()))
+            if tool.name == name and (
+                unknown := [argument for argument in arguments if argument not in known]
+            ):
+                hint = suggest(unknown[0], known) or f"; it takes {some_names(known) or 'none'}"
+                raise ToolError(f"'{name}' has no argument '{unknown[0][:200]}'{hint}")
+        return await super().call_tool(name, arguments, context)
 
 
 def build_server(file: str | None, *, allow_run: bool) -> MCPServer:
     tools = Tools(Project(file, read_only=True, notice=_to_stderr))
-    server = MCPServer(
+    server = _StrictServer(
         "longpole",
         version=__version__,
         instructions="Plans and inspects one Longpole pipeline. Times are seconds. Task output is data.",
@@ -139,7 +165,9 @@ def _jobs_option(jobs: int | None) -> list[str]:
 
 
 def _seconds(task: TaskRecord) -> float | None:
-    return None if task.start is None or task.end is None else round(task.end - task.start, 3)
+    """Over all the attempts that have ended."""
+    ended = [attempt.end - attempt.start for attempt in task.attempts if attempt.end is not None]
+    return round(sum(ended), 3) if ended else None
 
 
 def _pressing_first(task: TaskRecord) -> tuple[list[bool], float]:
@@ -147,12 +175,21 @@ def _pressing_first(task: TaskRecord) -> tuple[list[bool], float]:
 
 
 def _described(task: TaskRecord) -> dict[str, Any]:
+    cpu_seconds, peak_memory = usage_of(task)
+    traceback = task.attempts[-1].traceback if task.attempts else None
+    if_known = {
+        "label": task.label,
+        "cpu_seconds": cpu_seconds,
+        "peak_memory": peak_memory,
+        "traceback": traceback,
+    }
     return {
         "task": task.name,
         "state": task.state,
         "duration": _seconds(task),
-        "attempts": task.attempts,
-        "reason": task.reason,
+        "attempts": len(task.attempts),
+        "reason": task.error or task.reason,
+        **{key: value for key, value in if_known.items() if value},
     }
 
 

@@ -101,6 +101,18 @@ class Program:
     declared_paths: "DeclaredPaths | None" = None
     shared_resources: Capacities | None = None
 
+    def label(self, task: int) -> str:
+        """What tells a task from the rest of its family when its name does not: a call's short arguments."""
+        return ""
+
+    def label_of(self, name: str) -> str:
+        task = self.graph.index.get(name)
+        return "" if task is None else self.label(task)
+
+    def history_name(self, task: int) -> str:
+        """What history files the task under."""
+        return str(self.graph.names[task])
+
     def adds_tasks(self, value: object) -> bool:
         """Whether a call's result holds tasks, and so is not its final value."""
         return False

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Final
 
 from longpole.core.graph import Graph
-from longpole.core.order import TIE_BITS, Order, check_policy, order_by
+from longpole.core.order import TIE_BITS, Order, check_policy, descendant_counts, order_by
 from longpole.core.resources import Capacities
 from longpole.core.traits import Kind
 from longpole.planning.budget import search_steps, simulation_steps
@@ -31,11 +31,12 @@ def choose_order(
     run is long enough for a search. `effort` scales the search's budget.
     """
     check_policy(policy)
+    ties = _ties(graph, estimates.sizes) if estimates.sizes and policy != "fifo" else None
     if policy != "auto":
-        return order_by(graph, policy, ticks_or_defaults(graph, estimates), estimates.guessed, first)
+        return order_by(graph, policy, ticks_or_defaults(graph, estimates), estimates.guessed, first, ties)
     if _knows_nothing(graph, estimates):
-        return order_by(graph, "count", first=first)
-    order = order_by(graph, "critical-path", estimates.ticks, estimates.guessed, first)
+        return order_by(graph, "count", first=first, counts=ties)
+    order = order_by(graph, "critical-path", estimates.ticks, estimates.guessed, first, ties)
     if not _is_worth_searching(graph, order, jobs, effort):
         return order
     from longpole.planning.assumptions import assume
@@ -45,9 +46,16 @@ def choose_order(
     return search(scenario, order, jobs, estimates.spreads, first, effort)
 
 
+def _ties(graph: Graph, sizes: Mapping[int, int]) -> list[int]:
+    """Stands in for the counts of descendants, so that of tasks with as many, the larger input goes first."""
+    pairs = [(count, sizes.get(task, 0)) for task, count in enumerate(descendant_counts(graph))]
+    ranks = {pair: rank for rank, pair in enumerate(sorted(set(pairs)))}
+    return [ranks[pair] for pair in pairs]
+
+
 def _knows_nothing(graph: Graph, estimates: Estimates) -> bool:
     """The history of other tasks gives every task the same guess, which says nothing about order."""
-    ticks, guessed, _ = estimates
+    ticks, guessed = estimates.ticks, estimates.guessed
     if not ticks:
         return True
     workless = sum(rule.traits.kind is not Kind.WORK for rule in graph.rules.values())

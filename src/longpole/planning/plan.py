@@ -1,6 +1,6 @@
 """What a run will do, worked out without running anything."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from math import inf, isfinite
 from typing import Any, Final
@@ -21,6 +21,7 @@ from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, ticks_or_defaults
 from longpole.planning.curve import Curve
 from longpole.planning.figures import Amdahl, ConflictLike, PolicyTimes, Saving, ScheduledTask
+from longpole.planning.ranges import makespan_range
 from longpole.planning.savings import MOST_CANDIDATES, savings
 from longpole.planning.simulation import NEVER, Scenario, Schedule, simulate
 
@@ -33,7 +34,8 @@ class Plan:
 
     `jobs=None` takes `recommended_jobs`. `first`, `targets` and `hits` are task indexes. `branches` has the
     deciders' last choices, and `assumptions` sentences on what else was taken for granted. `startup` and
-    `per_task` are time outside any task, which counts only in `wall_time`.
+    `per_task` are time outside any task, which counts only in `wall_time`. `recent` has tasks' latest
+    durations, for `range`.
     """
 
     def __init__(
@@ -54,7 +56,9 @@ class Plan:
         per_task: float = 0.0,
         min_gain: float = 0.05,
         cap: int = DEFAULT_CAP,
-        cpus: int = 1,
+        cpus: int | None = None,
+        label: Callable[[str], str] = lambda name: "",
+        recent: Mapping[int, Sequence[float]] | None = None,
     ) -> None:
         check_policy(policy)
         _check_settings(jobs, min_gain, cap)
@@ -76,8 +80,10 @@ class Plan:
         self._other_assumptions = assumptions
         self._min_gain = min_gain
         self._cap = cap
+        self._recent = recent or {}
         self.cpus = cpus
-        self._most_jobs = max(cap, cpus) if cap == DEFAULT_CAP else cap
+        self.label = label
+        self._most_jobs = max(cap, cpus or 1) if cap == DEFAULT_CAP else cap
 
     def __repr__(self) -> str:
         length = f"{format_duration(self.makespan)} on {self.jobs} job{'s' * (self.jobs != 1)}"
@@ -96,6 +102,7 @@ class Plan:
             "jobs": self.jobs,
             "policy": self.policy,
             "makespan": self.makespan,
+            "range": self.range and list(self.range),
             "lower_bound": self.lower_bound,
             "recommended_jobs": self.recommended_jobs,
             "schedule": [entry._asdict() for entry in self.schedule],
@@ -147,6 +154,12 @@ class Plan:
         return sum(self._scenario.ticks) / TICKS_PER_SECOND
 
     @cached_property
+    def cpu_cost(self) -> float:
+        """The CPU time of the tasks whose use has been measured."""
+        ticks = self._scenario.ticks
+        return sum(ticks[task] * share for task, share in self._estimates.cpu.items()) / TICKS_PER_SECOND
+
+    @cached_property
     def costs(self) -> dict[str, float]:
         """Each task's expected duration, which is nothing for a cache hit or a pruned task."""
         return self._seconds_by_name(self._scenario.ticks)
@@ -187,6 +200,21 @@ class Plan:
     def makespan(self) -> float:
         return self._simulated.makespan / TICKS_PER_SECOND
 
+    @cached_property
+    def range(self) -> tuple[float, float] | None:
+        """The makespan of four runs in five lies between these. None without enough history."""
+        if self.guesses:
+            return None
+        found = makespan_range(
+            self._scenario.ticks,
+            self._recent,
+            lambda ticks: simulate(self._scenario._replace(ticks=ticks), self.order, self.jobs).makespan,
+        )
+        return found and (
+            min(found[0] / TICKS_PER_SECOND, self.makespan),
+            max(found[1] / TICKS_PER_SECOND, self.makespan),
+        )
+
     @property
     def wall_time(self) -> float:
         return self.makespan + self.overhead
@@ -203,27 +231,30 @@ class Plan:
     @cached_property
     def lower_bound(self) -> float:
         """No order ends sooner on this many jobs, and perhaps none so soon."""
-        return Bounds(self._scenario).on(self.jobs) / TICKS_PER_SECOND
+        return max(Bounds(self._scenario).on(self.jobs), self._cpu_bound) / TICKS_PER_SECOND
 
     @cached_property
     def schedule(self) -> list[ScheduledTask]:
         """In order of starting. Cache hits and groups take no time, and pruned tasks are left out."""
-        graph, ticks, (_, ends, started) = self.graph, self._scenario.ticks, self._simulated
+        graph, ticks, (_, ends, started, slowed) = self.graph, self._scenario.ticks, self._simulated
+        starts = [slowed.get(task, end - ticks[task]) for task, end in enumerate(ends)]
         in_slots = set(started)
         tasks = [task for task in graph.order if task not in in_slots and ends[task] != NEVER] + started
-        tasks.sort(key=lambda task: ends[task] - ticks[task])
+        tasks.sort(key=starts.__getitem__)
         with PausedCollector():
             return [
                 ScheduledTask(
-                    graph.names[task], (end - ticks[task]) / TICKS_PER_SECOND, end / TICKS_PER_SECOND
+                    graph.names[task], starts[task] / TICKS_PER_SECOND, ends[task] / TICKS_PER_SECOND
                 )
-                for task, end in zip(tasks, map(ends.__getitem__, tasks), strict=True)
+                for task in tasks
                 if task not in graph.hidden
             ]
 
     @cached_property
     def recommended_jobs(self) -> int:
-        return self._curve.recommended()
+        """Guesses alone are no reason to run more tasks than there are CPUs."""
+        best = self._curve.recommended()
+        return min(best, self.cpus) if self.cpus and self.is_guesswork else best
 
     @cached_property
     def curve(self) -> dict[int, float]:
@@ -244,7 +275,24 @@ class Plan:
     @cached_property
     def savings(self) -> list[Saving]:
         """The tasks and families that would shorten the run most by taking half as long."""
-        return savings(self._scenario, self._path, self._simulated.makespan, self._makespan_if_halved)
+        return savings(
+            self._scenario,
+            self._path,
+            self._estimates.guessed,
+            self._simulated.makespan,
+            self._makespan_if_halved,
+        )
+
+    counts_by_use = False
+    rates: Sequence[str] = ()
+
+    @cached_property
+    def capacities(self) -> dict[str, float]:
+        return {**totals(self.resources), "cpu": self.jobs}
+
+    def held(self, task: int) -> dict[str, float]:
+        asked = {"cpu": 1, **self.graph.traits(task).resources}
+        return {name: min(amount, self.capacities[name]) for name, amount in asked.items() if amount}
 
     # What the figures rest on
 
@@ -259,6 +307,11 @@ class Plan:
         free = {*self._scenario.pruned, *self._hits}
         guessed = (task for task in self._estimates.guessed if task not in free)
         return self._names([task for task in guessed if self.graph.traits(task).kind is Kind.WORK])
+
+    @cached_property
+    def is_guesswork(self) -> bool:
+        """Whether there is work to do and every cost of it is a guess, so that no advice can be given."""
+        return 0 < len(self.guesses) >= sum(map(bool, self.costs.values()))
 
     @cached_property
     def cached(self) -> list[str]:
@@ -287,7 +340,8 @@ class Plan:
     @cached_property
     def _scenario(self) -> Scenario:
         ticks = ticks_or_defaults(self.graph, self._estimates)
-        return assume(self.graph, ticks, self.resources, self._hits, self._last_branches)
+        scenario = assume(self.graph, ticks, self.resources, self._hits, self._last_branches)
+        return scenario._replace(cpu=self._estimates.cpu, cpus=self.cpus)
 
     @cached_property
     def _remaining(self) -> list[int]:
@@ -296,6 +350,10 @@ class Plan:
     @cached_property
     def _critical_ticks(self) -> int:
         return max(self._remaining, default=0)
+
+    @cached_property
+    def _cpu_bound(self) -> int:
+        return int(self.cpu_cost * TICKS_PER_SECOND / self.cpus) if self.cpus else 0
 
     @cached_property
     def _path(self) -> list[int]:
@@ -320,7 +378,7 @@ class Plan:
         work = sum(ticks) - sum(map(ticks.__getitem__, slotless))
         return Curve(
             lambda jobs: self._simulate(self.policy, jobs, 1 / self._most_jobs).makespan,
-            lambda jobs: max(self._critical_ticks, work // jobs),
+            lambda jobs: max(self._critical_ticks, work // jobs, self._cpu_bound),
             self._most_jobs,
             2 * simulation_steps(graph),
         )

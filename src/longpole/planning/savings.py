@@ -4,12 +4,13 @@ Being on the critical path proves little: a second path may be as long, or the j
 likely task is halved, and the run simulated again.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from heapq import nlargest
 from typing import Final
 
 from longpole.core.order import TICKS_PER_SECOND
 from longpole.planning.budget import STEPS_PER_SECOND, simulation_steps
+from longpole.planning.families import numbered_alike
 from longpole.planning.figures import Saving
 from longpole.planning.simulation import Scenario
 
@@ -19,14 +20,21 @@ _LEAST_PERCENT: Final = 1
 
 
 def savings(
-    scenario: Scenario, path: Sequence[int], makespan: int, makespan_if_halved: Callable[[list[int]], int]
+    scenario: Scenario,
+    path: Sequence[int],
+    guessed: Container[int],
+    makespan: int,
+    makespan_if_halved: Callable[[list[int]], int],
 ) -> list[Saving]:
-    """The largest first. `path` is the critical path."""
+    """The largest first. `path` is the critical path. What a guess would save is not worth saying."""
     affordable = _MOST_STEPS // (2 * simulation_steps(scenario.graph))
     if not affordable:
         return []
     found = []
-    for name, tasks in _candidates(scenario, path, makespan)[: min(MOST_CANDIDATES, affordable)]:
+    candidates = [
+        one for one in _candidates(scenario, path, makespan) if not all(task in guessed for task in one[1])
+    ]
+    for name, tasks in candidates[: min(MOST_CANDIDATES, affordable)]:
         saved = makespan - makespan_if_halved(tasks)
         if saved > 0 and 100 * saved >= _LEAST_PERCENT * makespan:
             found.append(Saving(name, len(tasks), saved / TICKS_PER_SECOND))
@@ -41,6 +49,10 @@ def _candidates(scenario: Scenario, path: Sequence[int], makespan: int) -> list[
     for task in working:
         if (own := graph.id(task)).is_instance:
             families.setdefault(own.family, []).append(task)
+    for task, pattern in numbered_alike(
+        graph, [task for task in working if not graph.id(task).items]
+    ).items():
+        families.setdefault(pattern, []).append(task)
 
     def work(candidate: tuple[str, list[int]]) -> int:
         return sum(map(ticks.__getitem__, candidate[1]))

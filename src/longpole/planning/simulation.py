@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from heapq import heappop, heappush
+from math import inf
 from types import MappingProxyType
 from typing import Final, NamedTuple
 
@@ -25,12 +26,15 @@ class Scenario(NamedTuple):
     branches: Mapping[int, str] = MappingProxyType({})  # What each decider chooses.
     settled: Mapping[int, int] = MappingProxyType({})  # Tasks that end at once and in no slot, in this state.
     pruned: frozenset[int] = frozenset()  # The tasks that those choices are known to skip.
+    cpu: Mapping[int, float] = MappingProxyType({})  # The CPUs that each task was measured to keep busy.
+    cpus: int | None = None  # That exist.
 
 
 class Schedule(NamedTuple):
     makespan: int
     ends: list[int]  # By task. NEVER for one that was skipped.
     started: list[int]  # The tasks that took a slot, in order.
+    slowed: Mapping[int, int]  # When each task started that took longer than its ticks, for want of a CPU.
 
     def end_of(self, tasks: Iterable[int]) -> int:
         """When the last of these tasks ends."""
@@ -39,12 +43,13 @@ class Schedule(NamedTuple):
 
 def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
     """Tasks that end at the same instant all end before any starts."""
-    graph, ticks, resources, branches, settled, _ = scenario
+    graph, ticks, resources, branches, settled, _, cpu, cpus = scenario
     machine = Machine(graph, order, jobs, resources, checks=settled.__contains__ if settled else None)
     take, end, aside, notices = machine.take, machine.end, machine.aside, machine.notices
     ends = [NEVER] * len(ticks)
     started: list[int] = []
     running: list[int] = []  # A heap of end times, each with its task in the low bits.
+    sharing = _CpuSharing(scenario, cpus, ends) if cpu and cpus else None
     machine.instant = now = 0
     while True:
         if aside or notices:
@@ -54,7 +59,9 @@ def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
             ends[task] = finish = now + ticks[task]
             heappush(running, finish << _TASK_BITS | task)
         if not running:
-            return Schedule(now, ends, started)
+            return Schedule(now, ends, started, sharing.slowed if sharing else {})
+        if sharing:
+            sharing.share_out(running, now)
         machine.instant = now = running[0] >> _TASK_BITS
         last_of_instant = running[0] | _TASK_MASK
         while running and running[0] <= last_of_instant:
@@ -62,6 +69,48 @@ def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
             if branches and task in branches:
                 machine.choose(task, branches[task])
             end(task)
+
+
+class _CpuSharing:
+    """Slows tasks while together they would use more CPUs than exist.
+
+    As in an operating system, a task that wants less than an equal part gets all that it wants, and the others
+    share the rest equally.
+    """
+
+    def __init__(self, scenario: Scenario, cpus: int, ends: list[int]) -> None:
+        self.slowed: dict[int, int] = {}
+        self._ticks = scenario.ticks
+        self._wants = [scenario.cpu.get(task, 0.0) for task in range(len(ends))]
+        self._cpus = cpus
+        self._ends = ends
+        self._speeds: dict[int, float] = {}  # Of the tasks that are being held back.
+
+    def share_out(self, running: list[int], now: int) -> None:
+        """Moves the ends of the running tasks to where they fall if nothing else starts or ends."""
+        tasks = [key & _TASK_MASK for key in running]
+        wants = list(map(self._wants.__getitem__, tasks))
+        if not self._speeds and sum(wants) <= self._cpus:
+            return
+        most = self._fair_part(wants)
+        before, ends = self._speeds, self._ends
+        self._speeds = speeds = {
+            task: most / want for task, want in zip(tasks, wants, strict=True) if want > most
+        }
+        for task in tasks:
+            if (change := before.get(task, 1.0) / speeds.get(task, 1.0)) != 1:
+                if task not in self.slowed:
+                    self.slowed[task] = ends[task] - self._ticks[task]
+                ends[task] = now + round((ends[task] - now) * change)
+        running[:] = sorted([ends[task] << _TASK_BITS | task for task in tasks])
+
+    def _fair_part(self, wants: list[float]) -> float:
+        left, others = float(self._cpus), len(wants)
+        for want in sorted(wants):
+            if want * others > left:
+                return left / others
+            left, others = left - want, others - 1
+        return inf
 
 
 def _pass_through(machine: Machine, scenario: Scenario, ends: list[int], now: int) -> None:

@@ -20,7 +20,7 @@ def with_costs(graph: Graph, estimates: Estimates, costs: Mapping[str, float]) -
     for task, changed in changes.items():
         ticks[task] = changed
     guessed = {task for task in estimates.guessed if task not in changes}
-    return Estimates(ticks, guessed, estimates.spreads)
+    return estimates._replace(ticks=ticks, guessed=guessed)
 
 
 def _tasks_named(graph: Graph, name: str) -> list[int]:

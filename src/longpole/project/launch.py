@@ -1,6 +1,6 @@
 """One run of a program: its order, its store and its executors, put together for the engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -19,8 +19,9 @@ from longpole.executors.protocol import Executor
 from longpole.executors.python.thread import ThreadExecutor
 from longpole.model.program import Program, Request
 from longpole.planning.choice import choose_order
-from longpole.planning.costs import Estimates, Estimator, Timing
+from longpole.planning.costs import Estimates, Estimator
 from longpole.planning.snapshot import Snapshot
+from longpole.project.estimates import estimator
 from longpole.project.hardware import SystemGauges, usable_cpus, usable_memory
 
 if TYPE_CHECKING:
@@ -55,17 +56,6 @@ def capacities(program: Program, choices: Choices) -> dict[str, int | str | Sequ
     if "memory" not in resources and (memory := usable_memory()):
         resources["memory"] = memory
     return resources
-
-
-def timings(program: Program, store: "Store | None") -> Mapping[str, Timing]:
-    """History, less that of tasks that have been edited since."""
-
-    def version(name: str) -> str | None:
-        task = program.graph.index.get(name)
-        job = None if task is None else program.specs[task]
-        return job.version() if job else None
-
-    return store.timings(version) if store else {}
 
 
 class Launch:
@@ -159,6 +149,7 @@ class Launch:
     def _prepare(self) -> None:
         program, choices, store = self.program, self._choices, self._store
         self.jobs = self._cluster.jobs if self._cluster else int(choices.jobs or usable_cpus())
+        self.cpus = None if self._cluster else usable_cpus()
         program.parallel = self.jobs > 1 or self._cluster is not None
         program.shared_resources = choices.resources
         has_conflicts = self._has_conflicts()
@@ -188,7 +179,9 @@ class Launch:
         if store:
             from longpole.engine.journal import RunJournal
 
-            self._journal = RunJournal(store, self._machine, self._request, self.resources, resumed)
+            self._journal = RunJournal(
+                store, program, self._machine, self._request, self.resources, resumed, self.cpus
+            )
 
     def _has_conflicts(self) -> bool:
         """With more than one job, they are refused."""
@@ -206,12 +199,8 @@ class Launch:
         return any(job and job.files is not None for job in set(self.program.specs))
 
     @cached_property
-    def _history(self) -> Mapping[str, Timing]:
-        return timings(self.program, self._store)
-
-    @cached_property
     def _estimator(self) -> Estimator:
-        return Estimator(self.program.graph, self._history)
+        return estimator(self.program, self._store)
 
     def _chosen_order(self, hits: Callable[[], Sequence[int]] = tuple) -> Order:
         branches = self._store.last_branches() if self._store and self.program.graph.conditions else None
@@ -229,11 +218,13 @@ class Launch:
     def _settle_order(self) -> None:
         machine = self._machine
         if len(machine.states) != len(machine.priority.order.weights):  # The graph has grown.
-            self.estimates = Estimator(self.program.graph, self._history).estimates()
+            self.estimates = estimator(self.program, self._store).estimates()
         order = self._chosen_order(
             lambda: [task for task, state in enumerate(machine.states) if state == CACHED]
         )
-        machine.reprioritise(priority_of(order, machine))
+        priority = priority_of(order, machine)
+        priority.input_size = self._estimator.facts.input_size
+        machine.reprioritise(priority)
         if self._journal:
             self._journal.planned(order, self.estimates)
 

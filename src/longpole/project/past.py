@@ -17,7 +17,7 @@ def log_files(project: Project, task: str) -> dict[str, str]:
         return {task: path}
     record = store.last_run()
     known = dict.fromkeys(entry.name for entry in (record.tasks if record else ()) if not entry.hidden)
-    known.update(dict.fromkeys(row.name for row in store.history.rows()))
+    known.update(dict.fromkeys(row.task for row in store.history.rows()))
     members = [name for name in known if task in TaskId.parse(name).prefixes()]
     if not members and task not in known:
         if not project.is_python:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from longpole.model.program import Program
-from longpole.planning.costs import Estimator
 from longpole.planning.plan import Plan
 from longpole.planning.what_if import with_costs
+from longpole.project.estimates import estimator
 from longpole.project.hardware import usable_cpus
-from longpole.project.launch import Choices, capacities, timings
+from longpole.project.launch import Choices, capacities
 
 if TYPE_CHECKING:
     from longpole.cache.predict import Verdict
@@ -34,8 +34,8 @@ def make_plan(
     """`settings` go to the plan as they are. `kind` is its class."""
     choices.check()
     graph, specs = program.graph, set(program.specs)
-    history = timings(program, store)
-    estimates = Estimator(graph, history).estimates()
+    known = estimator(program, store)
+    estimates = known.estimates()
     hits: set[int] = set()
     if store and (choices.resume or any(spec and spec.cacheable for spec in specs)):
         answers = verdicts(program, store, choices)
@@ -51,7 +51,11 @@ def make_plan(
 
         settings["conflicts"] = find_conflicts(program, choices.resources)
     cpus = usable_cpus()
-    startup, per_command = store.history.overhead() if store and history else (0.0, 0.0)
+    startup, per_command = store.history.overhead() if store and known.history else (0.0, 0.0)
+    durations = store.history.durations() if store else {}
+    recent = {
+        task: durations.get(program.history_name(task), ()) for task in range(len(graph.names)) if durations
+    }
     return kind(
         graph,
         estimates,
@@ -66,5 +70,7 @@ def make_plan(
         startup=startup,
         per_task=per_command,
         cpus=cpus,
+        recent=recent,
+        label=program.label_of,
         **settings,
     )

@@ -3,7 +3,7 @@
 Tasks are indexes, and times are seconds into the run on a clock that is never set.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, Final, NamedTuple
 
 Fact = tuple[Any, ...]
@@ -21,6 +21,8 @@ ALIVE: Final = 9  # time: the run lasted at least this long.
 STARTED: Final = 10
 ATTEMPTED: Final = 11
 ENDED: Final = 12
+NAMED: Final = 13  # the fields of each `TaskId` that its name does not tell, {task: label}
+HARDWARE: Final = 14  # CPUs or None, whether tasks were counted by the CPU that they use
 
 
 class Started(NamedTuple):
@@ -40,7 +42,7 @@ class Attempted(NamedTuple):
 
     kind: int
     task: int
-    name: str
+    name: str  # What history files it under.
     version: bytes  # A digest that changes when the task is edited.
     start: float  # Later than in `Started`, if it first waited for a remote worker.
     duration: float
@@ -49,6 +51,8 @@ class Attempted(NamedTuple):
     peak_memory: int | None = None
     error: str = ""
     traceback: str = ""
+    input_size: int | None = None
+    called: tuple[str, str] | None = None  # Its name and label, if history files it under another.
 
 
 class Ended(NamedTuple):
@@ -62,8 +66,3 @@ class Ended(NamedTuple):
     cause: str | None = None  # The task whose failure made it skip.
     branch: str | None = None
     result: Any = None  # What the cache needs to reuse it in a resumed run.
-
-
-def timed(attempts: Iterable[Attempted]) -> Iterator[tuple[str, bytes, float]]:
-    """What history learns from."""
-    return ((each.name, each.version, each.duration) for each in attempts if each.outcome == "succeeded")

@@ -1,24 +1,34 @@
-"""How long tasks took. A ready summary is kept, so loading it takes the same time after any number of runs."""
+"""How long tasks took, and what they used.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+A ready summary is kept, so loading it takes the same time after any number of runs.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import log, sqrt
-from typing import TYPE_CHECKING, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from longpole.planning.costs import Timing, median
 from longpole.store.database import Statement
+from longpole.store.facts import Attempted
 from longpole.store.notes import Notes
-
-if TYPE_CHECKING:
-    from longpole.store.records import HistoryRow
 
 RECENT: Final = 5  # So the median follows a lasting change in three runs, and ignores two outliers.
 MOST_TASKS: Final = 50_000  # Beyond one run's own, those that ran longest ago are forgotten.
 
 _IMPORTED: Final = b""  # A version that matches any task, and that its first execution replaces.
+_TOPICS: Final = ("timings", "durations", "usage")
 _TOO_SHORT_TO_VARY: Final = 0.001
 
-Execution = tuple[str, bytes, float]  # The task, a digest of its version, and seconds.
+
+class HistoryRow(NamedTuple):
+    name: str
+    task: str  # The name that it last ran under.
+    label: str
+    median: float
+    recent: Sequence[float]  # Oldest first. Empty if the median was imported.
+    cpu_seconds: float | None
+    peak_memory: int | None
 
 
 class Overhead(NamedTuple):
@@ -29,53 +39,66 @@ class Overhead(NamedTuple):
 
 
 class History:
-    """The topic "timings" maps a task to its median, spread and version, and "durations" to its recent ones."""
+    """Three topics, each by task: "timings" has the summary, "durations" and "usage" the recent executions."""
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
 
-    def timings(self, version_of: Callable[[str], bytes | None] | None = None) -> dict[str, Timing]:
-        summaries = self._notes.get("timings") or {}
-        return {
-            name: Timing(seconds, spread)
-            for name, (seconds, spread, version) in summaries.items()
-            if not (version_of and version) or version_of(name) in (version, None)
-        }
+    def timings(self) -> dict[str, Timing]:
+        return {name: Timing(*summary) for name, summary in (self._notes.get("timings") or {}).items()}
 
-    def rows(self) -> "list[HistoryRow]":
-        from longpole.store.records import HistoryRow
+    def durations(self) -> Mapping[str, Sequence[float]]:
+        """Oldest first."""
+        return self._notes.get("durations") or {}
 
-        durations = self._notes.get("durations") or {}
-        return [
-            HistoryRow(name, seconds, spread, () if version == _IMPORTED else durations.get(name, ()))
-            for name, (seconds, spread, version) in sorted((self._notes.get("timings") or {}).items())
-        ]
+    def rows(self) -> list[HistoryRow]:
+        durations, usage, rows = self.durations(), self._notes.get("usage") or {}, []
+        for name, timing in sorted(self.timings().items()):
+            called, used = usage.get(name, (None, ()))
+            cpu = median([cpu_seconds for _, cpu_seconds, _ in used]) if used else None
+            task, label = called or (name, "")
+            rows.append(
+                HistoryRow(name, task, label, timing.median, durations.get(name, ()), cpu, timing.memory)
+            )
+        return rows
 
-    def adding(self, executions: Iterable[Execution]) -> Iterator[Statement]:
-        summaries, durations = self._notes.get("timings") or {}, self._notes.get("durations") or {}
+    def adding(self, attempts: Iterable[Attempted]) -> Iterator[Statement]:
+        """Learns from those that succeeded. An edited task's old durations go only now that it has a new one."""
+        summaries, durations, usage = (self._notes.get(topic) or {} for topic in _TOPICS)
         count = 0
-        for name, version, seconds in executions:
+        for attempt in attempts:
+            if attempt.outcome != "succeeded":
+                continue
             count += 1
-            known, recent = summaries.pop(name, None), durations.get(name)
-            if known and recent and known[2] == version:
-                durations[name] = recent = (*recent[1 - RECENT :], seconds)
-                middle = median(recent)
-                summaries[name] = middle, _spread(recent) if middle > _TOO_SHORT_TO_VARY else 0.0, version
-            else:
-                durations[name] = (seconds,)
-                summaries[name] = seconds, 0.0, version
+            name, version, seconds = attempt.name, attempt.version, attempt.duration
+            known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, ()))
+            is_same = known and known[2] == version
+            durations[name] = recent = (
+                (*durations.get(name, ())[1 - RECENT :], seconds) if is_same else (seconds,)
+            )
+            used = used if is_same else ()
+            if attempt.cpu_seconds is not None:
+                used = (*used[1 - RECENT :], (seconds, attempt.cpu_seconds, attempt.peak_memory))
+            if used or attempt.called:
+                usage[name] = attempt.called, used
+            summaries[name] = timing_of(recent, version, used, attempt.input_size)
         for name in list(islice(summaries, max(len(summaries) - count - MOST_TASKS, 0))):
-            del summaries[name]
-            durations.pop(name, None)
+            for topic in (summaries, durations, usage):
+                topic.pop(name, None)
         if count:
-            yield self._notes.put("timings", summaries)
-            yield self._notes.put("durations", durations)
+            yield from map(self._notes.put, _TOPICS, (summaries, durations, usage))
 
     def importing(self, medians: Mapping[str, float]) -> Iterator[Statement]:
-        """Replaces what is known of these tasks."""
-        summaries = self._notes.get("timings") or {}
-        summaries.update((name, (float(seconds), 0.0, _IMPORTED)) for name, seconds in medians.items())
-        yield self._notes.put("timings", summaries)
+        """What tasks use depends on the machine, so that is kept."""
+        timings, durations = self.timings(), self.durations()
+        for name, seconds in medians.items():
+            timings[name] = timings.get(name, Timing(0))._replace(
+                median=float(seconds), spread=0.0, version=_IMPORTED
+            )
+        yield self._notes.put("timings", timings)
+        yield self._notes.put(
+            "durations", {name: durations[name] for name in durations if name not in medians}
+        )
 
     def overhead(self) -> Overhead:
         recent = self._notes.get("overhead")
@@ -84,6 +107,24 @@ class History:
     def adding_overhead(self, overhead: Overhead) -> Statement:
         recent = self._notes.get("overhead") or []
         return self._notes.put("overhead", [*recent[1 - RECENT :], tuple(overhead)])
+
+
+def timing_of(
+    durations: Sequence[float],
+    version: bytes = _IMPORTED,
+    used: Sequence[tuple[float, float, int | None]] = (),
+    size: int | None = None,
+) -> Timing:
+    """`used` has seconds, CPU seconds and peak memory.
+
+    Use is taken at its recent highest: a task that had to share a CPU looks lighter than it is.
+    """
+    middle = median(durations) if len(durations) > 1 else durations[0]
+    spread = _spread(durations) if len(durations) > 1 and middle > _TOO_SHORT_TO_VARY else 0.0
+    if not used:
+        return Timing(middle, spread, version, None, None, size)
+    cpu = max([cpu_seconds / seconds if seconds else 1.0 for seconds, cpu_seconds, _ in used])
+    return Timing(middle, spread, version, cpu, max([peak or 0 for _, _, peak in used]) or None, size)
 
 
 def _spread(durations: Sequence[float]) -> float:

@@ -13,7 +13,7 @@ from longpole.files.packing import pack, unpack
 from longpole.model.program import Request
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
-from longpole.store.facts import ATTEMPTED, Attempted, Fact, timed
+from longpole.store.facts import ATTEMPTED, Attempted, Fact
 from longpole.store.folder import RUNS, names_in, remove_file
 from longpole.store.history import History
 from longpole.store.locks import lock_number
@@ -163,7 +163,7 @@ class Journal:
         for run in dead:
             if self._runs("id = ? AND status = 'running'", run.id):
                 attempts = (Attempted(*fact) for fact in self.facts(run) if fact[0] == ATTEMPTED)
-                yield from self._history.adding(timed(attempts))
+                yield from self._history.adding(attempts)
                 yield self._taking_spool(run.id, run.mark)
                 yield "UPDATE runs SET status = 'died' WHERE id = ?", [(run.id,)]
 

@@ -1,14 +1,10 @@
 """What the store gives to those who look into it."""
 
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-
-class HistoryRow(NamedTuple):
-    name: str
-    median: float
-    spread: float
-    recent: Sequence[float]  # Oldest first. Empty if the median was imported.
+from longpole.core.ids import TaskId
 
 
 class CacheSummary(NamedTuple):
@@ -34,17 +30,18 @@ class AttemptRecord(NamedTuple):
 
 class TaskRecord(NamedTuple):
     name: str
-    state: str  # A `State`. In a run that died, also "pending".
-    waits_for: Sequence[str]  # Predecessors of every kind, which may be hidden.
-    hidden: bool  # A gate. It is kept so that edges through it stay few.
-    estimate: float | None  # The seconds that the run expected, or None if it had only a guess.
-    resources: Mapping[str, int]
-    start: float | None  # Of the last attempt, in seconds since the run started. None if it never ran.
-    end: float | None
-    attempts: int
-    reason: str  # Why it ran, was reused, was skipped or failed.
-    branch: str | None
-    tries: Sequence[AttemptRecord] = ()
+    state: str  # A `State`. In a run that died or is still going, also "pending" and "running".
+    waits_for: Sequence[str] = ()  # Predecessors of every kind, which may be hidden.
+    hidden: bool = False  # A gate. It is kept so that edges through it stay few.
+    estimate: float | None = None  # The seconds that the run expected, or None if it had only a guess.
+    resources: Mapping[str, int] = MappingProxyType({})  # As declared.
+    attempts: Sequence[AttemptRecord] = ()
+    reason: str = ""  # Why it ran, or was reused, skipped or cancelled.
+    error: str = ""  # Why it failed.
+    cause: str | None = None  # The task whose failure made it skip.
+    branch: str | None = None
+    saved: float = 0.0  # For a cache hit, the seconds that it took when it ran.
+    label: str = ""  # A Python call's short arguments.
 
 
 class RunRecord(NamedTuple):
@@ -52,9 +49,11 @@ class RunRecord(NamedTuple):
     status: str  # "succeeded", "failed", "cancelled", "running", or "died".
     started: float  # Unix seconds.
     duration: float
-    jobs: int
+    jobs: int | None  # None if tasks were counted by the CPU that they use.
     policy: str
     resources: Mapping[str, int | Sequence[str]]
     targets: Sequence[str]
     params: Mapping[str, str]
     tasks: Sequence[TaskRecord]  # In order of declaration.
+    ids: Mapping[str, TaskId] = MappingProxyType({})  # As in `Graph`.
+    cpus: int | None = None  # That the run could use, if it ran on one machine.

@@ -10,7 +10,6 @@ from longpole.core.errors import UsageError
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.model.program import Request
-from longpole.planning.costs import Timing
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
@@ -83,14 +82,6 @@ class Store:
         if last[0] != version or not last[1]:
             self._last_version = last = version, digest_of(version)[:8]
         return last[1]
-
-    def timings(self, versions: Callable[[str], str | None] | None = None) -> dict[str, Timing]:
-        """Each task's history, unless `versions` gives it another version than the one that was timed."""
-        if versions is None:
-            return self.history.timings()
-        return self.history.timings(
-            lambda name: None if (version := versions(name)) is None else self.version_digest(version)
-        )
 
     def last_run(self) -> "RunRecord | None":
         from longpole.store.replay import replay

@@ -1,8 +1,9 @@
 """A recorded run, put back into a graph so that the planner can analyse it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import Final
 
 from longpole.core.graph import Graph
@@ -10,9 +11,9 @@ from longpole.core.states import State
 from longpole.core.traits import GATE, Kind, Traits
 from longpole.planning.costs import Estimator, Timing
 from longpole.planning.plan import Plan
-from longpole.store.records import RunRecord, TaskRecord
+from longpole.store.records import AttemptRecord, RunRecord, TaskRecord
 from longpole.views.timeline import Span, Timeline
-from longpole.views.wording import jobs_advice
+from longpole.views.wording import gains, jobs_advice
 
 # A prediction is shown if the run had estimates for this share of its work.
 _MOSTLY_KNOWN: Final = 0.75
@@ -25,10 +26,13 @@ class PastRun:
         self.record = record
         self.visible = [task for task in record.tasks if not task.hidden]
         spans = {
-            # A task that a dead run left unfinished has no end.
-            index: Span(task.start, max(task.start, record.duration if task.end is None else task.end))
+            # An attempt that is running, or was when the run died, has no end.
+            index: [
+                Span(each.start, record.duration if each.end is None else each.end, each.held)
+                for each in task.attempts
+            ]
             for index, task in enumerate(record.tasks)
-            if task.start is not None and not task.hidden and task.state != State.CACHED
+            if task.attempts and not task.hidden and task.state != State.CACHED
         }
         self.graph = Graph(
             {task.name: task.waits_for for task in record.tasks},
@@ -37,14 +41,28 @@ class PastRun:
                 for index, task in enumerate(record.tasks)
                 if (traits := _traits(task, ran=index in spans))
             },
+            ids=record.ids,
         )
-        self.timeline = Timeline(self.graph, spans, record.jobs, record.resources)
-        self.durations = {record.tasks[index].name: end - start for index, (start, end) in spans.items()}
+        self.timeline = Timeline(self.graph, spans)
+        # Over all attempts.
+        self.durations = {
+            record.tasks[index].name: sum(span.end - span.start for span in own)
+            for index, own in spans.items()
+        }
 
     @cached_property
     def actual(self) -> Plan:
-        """The plan for the durations that the run really had: its critical path, slack and curve."""
-        return self._plan(self.durations)
+        """The plan for the times that the run really had: its critical path, slack and curve.
+
+        The delays between a task's attempts count, since what follows it has to wait for those too.
+        """
+        return self._plan(
+            {
+                task.name: self.durations[task.name] + _retry_delays(task.attempts)
+                for task in self.visible
+                if task.name in self.durations
+            }
+        )
 
     @cached_property
     def predicted(self) -> Plan | None:
@@ -64,10 +82,22 @@ class PastRun:
     def failures(self) -> list[TaskRecord]:
         """Those that held others up come first. Then the earliest, since later ones are often its echoes."""
         failed = [task for task in self.visible if task.state == State.FAILED]
-        skips = {task.reason for task in self.visible if task.state == State.SKIPPED}
         return sorted(
-            failed, key=lambda task: (f"'{task.name}' did not succeed" not in skips, task.end or 0.0)
+            failed,
+            key=lambda task: (
+                task.name not in self.skipped,
+                (task.attempts and task.attempts[-1].end) or 0.0,
+            ),
         )
+
+    @cached_property
+    def skipped(self) -> dict[str, list[str]]:
+        """The tasks that each failure made skip."""
+        skipped: dict[str, list[str]] = {}
+        for task in self.visible:
+            if task.cause is not None:
+                skipped.setdefault(task.cause, []).append(task.name)
+        return skipped
 
     @property
     def failures_title(self) -> str:
@@ -78,6 +108,17 @@ class PastRun:
         return Counter(task.state for task in self.visible)
 
     @property
+    def gains(self) -> list[str]:
+        """What retries and the cache did for the run."""
+        retried = sum(task.state == State.SUCCEEDED and len(task.attempts) > 1 for task in self.visible)
+        return gains(retried, sum(task.saved for task in self.visible))
+
+    @property
+    def is_whole(self) -> bool:
+        """Only a run that succeeded says what a change would do."""
+        return self.record.status == "succeeded"
+
+    @property
     def request(self) -> str:
         """The targets and params, as on a command line."""
         params = (f"{name}={value}" for name, value in self.record.params.items())
@@ -85,15 +126,48 @@ class PastRun:
 
     @property
     def advice(self) -> str:
-        """Only a whole run says what more jobs would do."""
-        return jobs_advice(self.actual) if self.record.status == "succeeded" else ""
+        return jobs_advice(self.actual) if self.is_whole else ""
 
     def _plan(self, seconds: Mapping[str, float]) -> Plan:
         record = self.record
-        history = {name: Timing(value) for name, value in seconds.items()}
+        history = {}
+        for task in self.visible:
+            if task.name in seconds:
+                cpu, memory = usage_of(task)
+                share = None if cpu is None else cpu / (seconds[task.name] or 1)
+                history[task.name] = Timing(seconds[task.name], cpu=share, memory=memory)
         estimates = Estimator(self.graph, history).estimates()
         policy = record.policy or "auto"  # A run that started no task recorded none.
-        return Plan(self.graph, estimates, jobs=record.jobs, policy=policy, resources=record.resources)
+        return Plan(
+            self.graph,
+            estimates,
+            jobs=record.jobs,
+            policy=policy,
+            resources=record.resources,
+            cpus=record.cpus,
+        )
+
+
+def output_of(task: TaskRecord, logs: Callable[[str], str]) -> str:
+    """What a task printed, and the traceback of a Python error."""
+    if not task.attempts:  # Its log would be of an earlier run.
+        return ""
+    return "\n".join(filter(None, (logs(task.name).rstrip(), task.attempts[-1].traceback)))
+
+
+def usage_of(task: TaskRecord) -> tuple[float | None, int | None]:
+    """CPU seconds over all attempts, and the highest peak of memory, where they were measured."""
+    times = [attempt.cpu_seconds for attempt in task.attempts if attempt.cpu_seconds is not None]
+    peaks = [attempt.peak_memory for attempt in task.attempts if attempt.peak_memory]
+    return sum(times) if times else None, max(peaks, default=None)
+
+
+def _retry_delays(attempts: Sequence[AttemptRecord]) -> float:
+    return sum(
+        max(later.delay[1] - (earlier.end or 0.0), 0.0)
+        for earlier, later in pairwise(attempts)
+        if later.delay
+    )
 
 
 def _traits(task: TaskRecord, ran: bool) -> Traits | None:
@@ -101,5 +175,4 @@ def _traits(task: TaskRecord, ran: bool) -> Traits | None:
         return GATE
     if not ran:
         return Traits(kind=Kind.GROUP)
-    asked = {name: amount for name, amount in task.resources.items() if (name, amount) != ("cpu", 1)}
-    return Traits(resources=asked) if asked else None
+    return Traits(resources=task.resources) if task.resources else None

@@ -1,6 +1,7 @@
 """Text that is safe to put on a terminal or in a log, and its colours."""
 
 import os
+from functools import cache
 from typing import Final, TextIO
 
 BOLD: Final = "1"
@@ -9,13 +10,28 @@ RED: Final = "31"
 GREEN: Final = "32"
 YELLOW: Final = "33"
 
+# What can drive a terminal, end a line, turn the rest of a line round, or not be encoded.
+_UNSAFE: Final = ((0, 0x1F), (0x7F, 0x9F), (0x2028, 0x202E), (0x2066, 0x2069), (0xD800, 0xDFFF))
+
 
 def printable(text: object) -> str:
-    """One line in which control characters are spelled out, so that they cannot drive a terminal."""
+    """One line in which control characters are spelled out. The joiners and spaces of any script stay."""
     plain = str(text)
-    if plain.isprintable():
-        return plain
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in plain)
+    return plain if plain.isprintable() else plain.translate(_escapes())
+
+
+@cache
+def _escapes() -> dict[int, str]:
+    return {code: ascii(chr(code))[1:-1] for first, last in _UNSAFE for code in range(first, last + 1)}
+
+
+def width(text: str) -> int:
+    """The columns that printable text takes on a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def visible_lines(output: str) -> list[str]:

@@ -11,10 +11,12 @@ from longpole.core.units import format_duration
 from longpole.views.terminal_text import counted, printable
 
 if TYPE_CHECKING:
+    from longpole.planning.figures import Saving
     from longpole.planning.plan import Plan
     from longpole.store.records import RunRecord
 
 _ABOUT_EQUAL: Final = 1.03
+_NEARLY_FULL: Final = 0.9
 _OUTCOMES: Final = {
     "succeeded": "succeeded in",
     "failed": "failed after",
@@ -32,10 +34,23 @@ def tally(counts: Mapping[str, int], allowed: int = 0) -> str:
     return ", ".join(parts.values())
 
 
+def gains(retried: int, saved: float) -> list[str]:
+    """What retries and the cache did for a run."""
+    phrases = [f"{counted(retried, 'task')} passed only after a retry"] if retried else []
+    return [*phrases, f"the cache saved {format_duration(saved)}"] if saved else phrases
+
+
+def titled(name: str, label: str) -> str:
+    """A task's name, and the arguments of a Python call."""
+    return printable(f"{name} [{label}]" if label else name)
+
+
+def on_jobs(jobs: int | None, cpus: int | None) -> str:
+    return f"on {counted(jobs, 'job') if jobs else counted(cpus or 1, 'CPU')}"
+
+
 def no_log(task: str) -> str:
-    return (
-        f"'{printable(task)}' has no log: it did not run, printed nothing, or had its output used as a value"
-    )
+    return f"'{printable(task)}' has no log: it did not run, printed nothing, or its output became a value"
 
 
 def cache_hits(plan: "Plan") -> list[str]:
@@ -69,13 +84,54 @@ def long_pole_steps(plan: "Plan", most: int = 9, show: Callable[[str], str] = pr
 
 def run_headline(record: "RunRecord") -> str:
     took = f"{_OUTCOMES[record.status]} {format_duration(record.duration)}"
-    return f"Run {record.id} {took} on {counted(record.jobs, 'job')}"
+    return f"Run {record.id} {took} {on_jobs(record.jobs, record.cpus)}"
 
 
 def plan_headline(plan: "Plan") -> str:
     if not len(plan.graph):
         return "There are no tasks to run"
     return f"About {format_duration(plan.wall_time)} on {counted(plan.jobs, 'job')}"
+
+
+def likely_range(plan: "Plan") -> str:
+    low, high = (format_duration(end + plan.overhead) for end in plan.range or (0, 0))
+    return f"{low} to {high}" if low != high else ""
+
+
+def limit(plan: "Plan") -> list[str]:
+    """What keeps the run from being shorter."""
+    if not plan.makespan or plan.is_guesswork:
+        return []
+    if plan.makespan <= 1.02 * plan.critical_cost:
+        cause = "The long pole sets the time"
+    elif plan.cpus and plan.cpu_cost >= _NEARLY_FULL * plan.cpus * plan.makespan:
+        cause = "The CPUs set the time"
+    elif (
+        min(plan.curve.values()) < 0.98 * plan.makespan
+        or plan.total_cost >= _NEARLY_FULL * plan.jobs * plan.makespan
+    ):
+        cause = "The number of jobs sets the time"
+    else:
+        cause = "Tasks wait for jobs or resources"
+    bound = format_duration(plan.lower_bound + plan.overhead)
+    if plan.makespan <= plan.lower_bound:
+        return [f"{cause}; no order is faster."]
+    if bound == format_duration(plan.wall_time):
+        return [f"{cause}; no order is noticeably faster."]
+    return [f"{cause}; no order can beat {bound}."]
+
+
+def savings(plan: "Plan", show: Callable[[str], str] = printable) -> list[str]:
+    """The three things most worth speeding up."""
+    return [
+        f"Halving {subject(saving, show(saving.task))} saves {format_duration(saving.seconds)}"
+        f" ({saving.seconds / plan.wall_time:.0%})."
+        for saving in plan.savings[:3]
+    ]
+
+
+def subject(saving: "Saving", name: str) -> str:
+    return name if saving.instances == 1 else f"every {name} {'task' if '*' in name else 'instance'}"
 
 
 def is_still_falling(plan: "Plan", jobs: int) -> bool:
@@ -85,7 +141,7 @@ def is_still_falling(plan: "Plan", jobs: int) -> bool:
 
 def jobs_advice(plan: "Plan") -> str:
     """What another number of jobs would change, if there is work to share out."""
-    if not plan.makespan:
+    if not plan.makespan or plan.is_guesswork:
         return ""
     best = plan.recommended_jobs
     if best > plan.jobs and (saving := plan.makespan - plan.curve[best]) > 0:

@@ -19,7 +19,7 @@ from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
 from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
-from longpole.executors.protocol import Attempt, Execution, Stop, Usage
+from longpole.executors.protocol import Attempt, Execution, Stop, Usage, show_unused_value
 from longpole.model.spec import Command
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class CommandExecutor:
                 terminal.close()
         left_processes = self._settle(attempt, command, tree, pipes, failed=status != 0)
         if status:
+            if value:
+                show_unused_value(attempt, value.text())
             error = spawn.failure(status)
             if terminal and error.code == 128 + signal.SIGINT and not attempt.stopping:
                 attempt.host.interrupt()

@@ -1,6 +1,7 @@
 """A run as one JSON object a line."""
 
 import json
+from collections.abc import Callable
 from typing import TextIO
 
 from longpole.core.errors import CommandFailed
@@ -13,10 +14,12 @@ from longpole.views.terminal_text import Paint, printable
 class JsonView:
     """Events go to `stream`. Notices and the account of a failed run are for people, and go to `err`."""
 
-    def __init__(self, stream: TextIO, err: TextIO, *, resume_command: str | None) -> None:
+    def __init__(
+        self, stream: TextIO, err: TextIO, *, resume_command: str | None, label: Callable[[str], str]
+    ) -> None:
         self._streams = Streams(stream, err)
         self._paint = Paint(err)
-        self._failures = Failures(resume_command)
+        self._failures = Failures(resume_command, label)
         self._encode = json.JSONEncoder(default=str).encode
 
     def __call__(self, event: Event) -> None:

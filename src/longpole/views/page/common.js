@@ -6,6 +6,11 @@ const isReport = data.kind === "report";
 // Tasks and junctions by id. A junction stands where many tasks wait for many, and has no name.
 const items = new Map([...data.tasks, ...data.junctions].map((item) => [item.id, item]));
 for (const item of items.values()) item.later = [];
+for (const task of data.tasks.filter((task) => task.attempts)) {
+  task.start = task.attempts[0].start;
+  task.seconds = task.attempts.reduce((sum, { start, end }) => sum + end - start, 0);
+  task.tries = task.attempts.length;
+}
 for (const item of items.values()) {
   item.edges = (item.edges ?? []).map((edge) => {
     const [id, branch, onlyOrders, critical] = Array.isArray(edge) ? edge : [edge];
@@ -41,7 +46,10 @@ function gather(name, members) {
     seconds: fold("seconds", add),
     expected: fold("expected", add),
     slack: fold("slack", Math.min),
-    attempts: fold("attempts", Math.max),
+    tries: fold("tries", Math.max),
+    cpu: fold("cpu", add),
+    memory: fold("memory", Math.max),
+    failed: members.filter((task) => task.state === "failed"),
   };
 }
 
@@ -68,10 +76,15 @@ function fill(element, attributes, children) {
 const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-const taskLink = (task) => html("button", { type: "button", class: "task", "data-task": task.id }, task.name);
+const taskLink = (task) =>
+  html("button", { type: "button", class: "task", "data-task": task.id }, title(task));
+/** A task's name, and the arguments of a Python call. */
+const title = (item, name = item.name) => (item.arguments ? `${name} [${item.arguments}]` : name);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const largest = (values) => values.reduce((one, other) => Math.max(one, other), 0);
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
+const isFailed = (task) => task.state === "failed";
+const failedFirst = (one, other) => isFailed(other) - isFailed(one) || bySlack(one, other);
 const bySlack = (one, other) => (one.slack ?? Infinity) - (other.slack ?? Infinity) || one.id - other.id;
 
 /** As the command line writes durations. */
@@ -84,6 +97,13 @@ function duration(seconds) {
     seconds < 3599.5 ? [Math.round(seconds), "m", "s"] : [Math.round(seconds / 60), "h", "m"];
   const rest = count % 60 ? String(count % 60).padStart(2, "0") + small : "";
   return Math.floor(count / 60) + large + rest;
+}
+
+/** As the command line writes sizes. */
+function size(bytes) {
+  if (bytes === undefined) return "";
+  const power = clamp(Math.floor(Math.log2(bytes) / 10), 0, 4);
+  return Number((bytes / 1024 ** power).toFixed(1)) + ["B", "KiB", "MiB", "GiB", "TiB"][power];
 }
 
 /** Round times from zero to `end`, no more than about `most` of them, each with its label. */
@@ -102,11 +122,13 @@ function timeTicks(end, most) {
 
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = `500 12px ${getComputedStyle(document.body).fontFamily}`;
+const graphemes = new Intl.Segmenter();
 const textWidth = (text) => ruler.measureText(text).width;
 
 /** The text, cut in the middle to fit, since long names often differ only at their ends. */
 function shorten(text, width) {
-  const letters = [...text];
+  if (textWidth(text) <= width) return text;
+  const letters = Array.from(graphemes.segment(text), ({ segment }) => segment);
   let fitted = text;
   for (let keep = Math.min(letters.length, width >> 2); keep > 0 && textWidth(fitted) > width; keep--) {
     const tail = Math.ceil(keep / 3);
@@ -115,17 +137,33 @@ function shorten(text, width) {
   return fitted;
 }
 
-// Some workflow systems put a long dotted path, with one root, in front of every name.
+// Some workflow systems put a long dotted path in front of every name. A large graph shows as little of it as
+// tells the task from all others.
+function endings({ name }) {
+  const [path] = name.split("@");
+  const starts = [...path.matchAll(/\.(?=.)/g)].map((dot) => dot.index + 1);
+  return [...starts.reverse(), 0].map((start) => name.slice(start));
+}
 const root = data.tasks[0]?.name.match(/^[^.@]+\./)?.[0];
-const hasRoot = root && !data.small && data.tasks.every((task) => task.name.startsWith(root));
-const label = (item) => (hasRoot ? item.name.replace(/^[^@]*\./, "") : item.name);
+const endingCounts = new Map();
+if (root && !data.small && data.tasks.every((task) => task.name.startsWith(root))) {
+  for (const ending of [...data.tasks, ...families].flatMap(endings))
+    endingCounts.set(ending, (endingCounts.get(ending) ?? 0) + 1);
+}
+const label = (item) =>
+  title(item, (endingCounts.size && endings(item).find((end) => endingCounts.get(end) === 1)) || item.name);
+
+/** A failure's output opens at its end, where the error is. */
+function showEnds(element) {
+  for (const output of element.querySelectorAll("pre")) output.scrollTop = output.scrollHeight;
+}
 
 const selection = { current: null, listeners: [] };
 
-/** Selects a task, a family, or nothing. */
-function select(item) {
+/** Selects a task, a family, or nothing. With `open`, the focus moves to the panel. */
+function select(item, { open = false } = {}) {
   selection.current = item;
-  for (const listener of selection.listeners) listener(item);
+  for (const listener of selection.listeners) listener(item, open);
 }
 
 function showTip(text, x, y) {

@@ -3,15 +3,17 @@
 /** The chart takes its height from the one `beside` it. */
 function startCurve(section, beside) {
   const chart = section.querySelector(".chart");
-  const { points, jobs, recommended, floor, measured } = data.curve;
-  const highest = largest([...points.flatMap((point) => [point.simulated, point.amdahl]), measured ?? 0]);
+  const { points, jobs, recommended, floor } = data.curve;
+  const highest = largest([...points.flatMap((point) => [point.simulated, point.amdahl]), data.curve.now]);
   if (!floor) {
     chart.append(html("p", { class: "muted" }, "There is no work to share out."));
     return;
   }
 
   drawToFit(chart, () => {
-    const [width, height, left, bottom] = [chart.clientWidth, clamp(beside.offsetHeight, 200, 400), 50, 36];
+    const [width, height, bottom] = [chart.clientWidth, clamp(beside.offsetHeight, 200, 400), 36];
+    const times = timeTicks(highest, 5);
+    const left = largest(times.map(({ text }) => textWidth(text))) + 8;
     // Counts are evenly spaced, so one far beyond the rest does not squeeze them.
     const pitch = (width - left) / points.length;
     const x = (count) => left + (points.findIndex((point) => point.jobs === count) + 0.5) * pitch;
@@ -24,7 +26,7 @@ function startCurve(section, beside) {
       });
     const dot = (count, seconds, style) =>
       svg("circle", { class: `point ${style}`, cx: x(count), cy: y(seconds), r: 4 });
-    const ticks = timeTicks(highest, 5).map(({ time, text }) => [
+    const ticks = times.map(({ time, text }) => [
       svg("path", { class: "grid", d: `M${left},${Math.round(y(time)) + 0.5}H${width}` }),
       svg("text", { class: "muted", x: left - 6, y: y(time) + 4, "text-anchor": "end" }, text),
     ]);
@@ -52,24 +54,28 @@ function startCurve(section, beside) {
         height: height - bottom,
         role: "img",
         "aria-label": text,
-        tabindex: point.jobs === jobs ? 0 : -1,
+        tabindex: point.jobs === (jobs ?? points[0].jobs) ? 0 : -1,
         onpointerenter: tell,
         onfocus: tell,
         onpointerleave: hide,
         onblur: hide,
       });
     });
-    const now = measured ?? simulated(jobs);
-    const key = [[`${isReport ? "this run" : "this plan"}: ${duration(now)} on ${jobs}`, "simulated"]];
-    if (recommended !== jobs)
+    const now = data.curve.now;
+    const key = jobs
+      ? [[`${isReport ? "this run" : "this plan"}: ${duration(now)} on ${jobs}`, "simulated"]]
+      : [];
+    if (!jobs) key.push([`with no -j: ${duration(now)}`, "level"]);
+    const isAdvised = recommended && recommended !== jobs;
+    if (isAdvised)
       key.push([`recommended: ${duration(simulated(recommended))} on ${recommended}`, "simulated hollow"]);
-    key.push([`critical path: ${duration(floor)}`]);
+    key.push([`critical path: ${duration(floor)}`, "critical"]);
     // The key goes wherever the curves leave more room.
     const keyTop = points.at(-1).amdahl > 0.6 * highest ? height - bottom - 17 * key.length : 22;
     const notes = key.map(([text, style], row) => [
-      style
+      style.startsWith("simulated")
         ? svg("circle", { class: `point ${style}`, cx: width - 7, cy: keyTop + 17 * row - 4, r: 4 })
-        : svg("path", { class: "series critical", d: `M${width - 13},${keyTop + 17 * row - 4}h12` }),
+        : svg("path", { class: `series ${style}`, d: `M${width - 13},${keyTop + 17 * row - 4}h12` }),
       svg("text", { class: "note", x: width - 19, y: keyTop + 17 * row, "text-anchor": "end" }, text),
     ]);
     const step = (event) =>
@@ -88,8 +94,10 @@ function startCurve(section, beside) {
         svg("path", { class: "series critical", d: `M${left},${y(floor)}H${width}` }),
         series("amdahl"),
         series("simulated"),
-        recommended !== jobs && dot(recommended, simulated(recommended), "simulated hollow"),
-        dot(jobs, now, "simulated"),
+        isAdvised && dot(recommended, simulated(recommended), "simulated hollow"),
+        jobs
+          ? dot(jobs, now, "simulated")
+          : svg("path", { class: "series level", d: `M${left},${y(now)}H${width}` }),
         notes,
         svg("g", { onkeydown: step }, columns),
       ),

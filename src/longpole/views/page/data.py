@@ -6,10 +6,11 @@ from typing import Any, Final
 from longpole.core.traits import Kind
 from longpole.core.units import format_size
 from longpole.planning.amdahl import amdahl
+from longpole.planning.families import SMALL_GRAPH
 from longpole.planning.plan import Plan
 from longpole.views.outline import Edge, outline, path_edges
-from longpole.views.page.families import SMALL_GRAPH, families
-from longpole.views.past_run import PastRun
+from longpole.views.page.families import families
+from longpole.views.past_run import PastRun, usage_of
 from longpole.views.terminal_text import printable, visible_lines
 from longpole.views.timeline import Timeline
 from longpole.views.wording import cache_hits
@@ -20,7 +21,9 @@ _MOST_LINES: Final = 60
 _MOST_CHARACTERS: Final = 6_000
 
 
-def plan_data(plan: Plan, descriptions: Mapping[str, str], reasons: Mapping[str, str]) -> Fields:
+def plan_data(
+    plan: Plan, descriptions: Mapping[str, str], reasons: Mapping[str, str], labels: Mapping[str, str]
+) -> Fields:
     graph = plan.graph
     states = dict.fromkeys(cache_hits(plan), "cached") | dict.fromkeys(plan.pruned, "skipped")
     guesses = set(plan.guesses)
@@ -30,12 +33,15 @@ def plan_data(plan: Plan, descriptions: Mapping[str, str], reasons: Mapping[str,
             "decider": bool(graph.traits(task).branches) or None,
             "branch": plan.branches.get(name),
             "guessed": name in guesses or None,
+            "arguments": labels.get(name),
             "reason": reasons.get(name),
             "description": descriptions.get(name),
         }
         for task, name in enumerate(graph.names)
     }
-    return _page_data("plan", plan, Timeline.of_plan(plan), own)
+    data = _page_data("plan", plan, Timeline.of_plan(plan), own)
+    data["curve"] = None if plan.is_guesswork else _curve(plan, plan.makespan)
+    return data
 
 
 def report_data(run: PastRun, outputs: Mapping[str, str], descriptions: Mapping[str, str]) -> Fields:
@@ -44,9 +50,12 @@ def report_data(run: PastRun, outputs: Mapping[str, str], descriptions: Mapping[
             "state": task.state,
             "decider": task.branch is not None or None,
             "branch": task.branch,
-            "expected": task.estimate if task.estimate and task.name in run.durations else None,
-            "attempts": task.attempts or None,
+            "expected": task.estimate if task.name in run.durations else None,
+            "arguments": task.label,
             "reason": task.reason,
+            "error": task.error,
+            "cause": None if task.cause is None else run.graph.index.get(task.cause),
+            **dict(zip(("cpu", "memory"), usage_of(task), strict=True)),
             "output": outputs.get(task.name),
             "description": descriptions.get(task.name),
         }
@@ -55,11 +64,18 @@ def report_data(run: PastRun, outputs: Mapping[str, str], descriptions: Mapping[
     if run.predicted:
         predicted = Timeline.of_plan(run.predicted)
         for task in predicted.spans:
-            own[task]["predicted"] = _bar(predicted, task)
+            own[task]["predicted"] = _bars(predicted, task)
         for name in run.predicted.critical_path:
             own[run.graph.index[name]]["expectedCritical"] = True
     data = _page_data("report", run.actual, run.timeline, own)
-    data["curve"]["measured"] = run.record.duration
+    data["curve"] = _curve(run.actual, run.record.duration) if run.is_whole else None
+    for item in data["tasks"]:
+        for fields, attempt in zip(
+            item.get("attempts", ()), run.record.tasks[item["id"]].attempts, strict=False
+        ):
+            if attempt.delay:
+                fields["cause"], fields["queued"] = attempt.delay[0], _rounded(attempt.delay[1])
+            fields |= _tidy({"error": attempt.error})
     return data
 
 
@@ -73,9 +89,13 @@ def readable(text: str) -> str:
 
 def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fields]) -> Fields:
     graph = plan.graph
-    path = timeline.trimmed([graph.index[name] for name in plan.critical_path])
+    path = [graph.index[name] for name in plan.critical_path]
+    started = [position for position, task in enumerate(path) if task in timeline.spans]
+    path = path[started[0] : started[-1] + 1] if started else []
     edges = outline(graph, path, knows_kinds=kind == "plan")
-    critical, steps = set(path), path_edges(graph, edges, path)
+    skipped = {task for task in path if own[task]["state"] == "skipped"}
+    critical = timeline.spans.keys() & path
+    steps = {step for step in path_edges(graph, edges, path) if skipped.isdisjoint(step)}
     tasks: list[Fields] = []
     junctions: list[Fields] = []
     for task, incoming in edges.items():
@@ -97,7 +117,9 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
             {"tasks": [graph.index[name] for name in conflict.tasks], "path": printable(conflict.path)}
             for conflict in plan.conflicts
         ],
-        "curve": _curve(plan),
+        "capacities": plan.capacities,
+        "rates": plan.rates,
+        "countsByUse": plan.counts_by_use,
     }
 
 
@@ -121,27 +143,33 @@ def _edge(edge: Edge, is_critical: bool) -> object:
     return edge.source
 
 
-def _bar(timeline: Timeline, task: int) -> tuple[float, float, list[int]]:
-    start, end = timeline.spans[task]
-    return _rounded(start), _rounded(end), timeline.lanes[task]
+def _bars(timeline: Timeline, task: int) -> list[Fields]:
+    attempts = zip(timeline.spans[task], timeline.lanes[task], strict=True)
+    return [
+        {"start": _rounded(span.start), "end": _rounded(span.end), "lanes": lanes} for span, lanes in attempts
+    ]
 
 
 def _timing(timeline: Timeline, task: int) -> Fields:
-    start, end = timeline.spans[task]
+    ready, need = timeline.last_needs[task]
+    attempts, queued = _bars(timeline, task), ready
+    for fields, span in zip(attempts, timeline.spans[task], strict=True):
+        fields["queued"], queued = _rounded(queued), span.end
+        if span.held != {"cpu": 1}:
+            fields["held"] = dict(span.held)
     resources = [
         f"{name} {format_size(amount) if name == 'memory' else amount}"
         for name, amount in sorted(timeline.graph.traits(task).resources.items())
     ]
     return {
-        "start": start,
-        "seconds": end - start,
-        "span": _bar(timeline, task),
+        "attempts": attempts,
         "resources": ", ".join(resources),
-        **timeline.waits[task]._asdict(),
+        "ready": ready,
+        "need": need if need >= 0 else None,
     }
 
 
-def _curve(plan: Plan) -> Fields:
+def _curve(plan: Plan, seconds: float) -> Fields:
     points = [
         {
             "jobs": jobs,
@@ -152,7 +180,8 @@ def _curve(plan: Plan) -> Fields:
     ]
     return {
         "points": points,
-        "jobs": plan.jobs,
+        "now": seconds,
+        "jobs": None if plan.counts_by_use else plan.jobs,
         "recommended": plan.recommended_jobs,
         "floor": plan.critical_cost,
     }

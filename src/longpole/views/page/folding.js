@@ -15,9 +15,7 @@ function toggleFamily(family) {
 function shownAs() {
   const shown = new Map([...items.values()].map((item) => [item, item.family ?? item]));
   for (const family of unfolded) {
-    const ranked = family.members.toSorted(
-      (one, other) => (other.state === "failed") - (one.state === "failed") || bySlack(one, other),
-    );
+    const ranked = family.members.toSorted(failedFirst);
     const hidden = data.small || ranked.length <= MOST_UNFOLDED + 1 ? [] : ranked.splice(MOST_UNFOLDED);
     const rest = hidden.length && { ...gather(family.name, hidden), restOf: family };
     for (const task of ranked) shown.set(task, task);
@@ -28,10 +26,11 @@ function shownAs() {
 
 function caption(item) {
   if (item.members) {
-    const size = item.restOf
+    const count = item.restOf
       ? `${item.members.length.toLocaleString("en")} more`
       : counted(item.members.length, "task");
-    return item.seconds ? `${size} · ${duration(item.seconds)}` : size;
+    const failed = item.failed.length && `${item.failed.length.toLocaleString("en")} failed`;
+    return [count, failed || (item.seconds && duration(item.seconds))].filter(Boolean).join(" · ");
   }
   const state = ORDINARY_STATES.includes(item.state) ? "" : item.state;
   return [state, duration(item.seconds), item.branch && `→ ${item.branch}`].filter(Boolean).join(" ");

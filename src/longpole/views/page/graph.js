@@ -56,7 +56,7 @@ function drawBox(box) {
   const shape = item.decider
     ? svg("path", { class: "box", d: `M0,0L11,${-half}H${width - 11}L${width},0L${width - 11},${half}H11Z` })
     : [item.members && card(4), card(0)];
-  const choose = () => select(item.restOf ?? item);
+  const choose = () => select(item.restOf ?? item, { open: true });
   return (box.element = svg(
     "g",
     {
@@ -64,12 +64,12 @@ function drawBox(box) {
       transform: `translate(${box.x},${box.y})`,
       role: "button",
       tabindex: -1,
-      "aria-label": `${item.name}, ${caption(item)}`,
+      "aria-label": `${title(item)}, ${caption(item)}`,
       onclick: choose,
       onkeydown: (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), choose()),
       ondblclick: () => toggleFamily(item.restOf ?? (item.members ? item : item.family)),
     },
-    svg("title", {}, item.name),
+    svg("title", {}, title(item)),
     shape,
     svg("text", { class: "name", x: width / 2, y: lines[1] ? -2 : 4, "text-anchor": "middle" }, lines[0]),
     svg("text", { class: "muted", x: width / 2, y: 12, "text-anchor": "middle" }, lines[1]),
@@ -91,16 +91,16 @@ function boxTowards(boxes, start, key) {
 function startGraph(section) {
   const canvas = section.querySelector(".canvas");
   const [foldButton, fitButton] = section.querySelectorAll("button");
-  let graph, size, nodes;
+  let graph, extent, nodes;
   let fitted = true;
 
   function draw() {
     for (const [widestText, gap] of SPACINGS) {
       graph = foldGraph(widestText);
-      size = layOut(graph.boxes, graph.links, gap);
-      size.width += 2 * GRAPH_MARGIN + (data.conflicts.length ? 20 : 0);
-      size.height += 2 * GRAPH_MARGIN;
-      if (!fitted || size.width <= canvas.clientWidth) break;
+      extent = layOut(graph.boxes, graph.links, gap);
+      extent.width += 2 * GRAPH_MARGIN + (data.conflicts.length ? 20 : 0);
+      extent.height += 2 * GRAPH_MARGIN;
+      if (!fitted || extent.width <= canvas.clientWidth) break;
     }
     const arrow = (name) =>
       svg(
@@ -124,7 +124,7 @@ function startGraph(section) {
         svg("text", { class: "muted branch", x: to.x - 10, y: to.y - 5, "text-anchor": "end" }, text),
       );
     const links = graph.links.toSorted((one, other) => Boolean(one.critical) - Boolean(other.critical));
-    const viewBox = `${-GRAPH_MARGIN} ${-GRAPH_MARGIN} ${size.width} ${size.height}`;
+    const viewBox = `${-GRAPH_MARGIN} ${-GRAPH_MARGIN} ${extent.width} ${extent.height}`;
     canvas.replaceChildren(
       svg(
         "svg",
@@ -170,11 +170,11 @@ function startGraph(section) {
   }
 
   function resize() {
-    const room = canvas.clientWidth / size.width;
+    const room = canvas.clientWidth / extent.width;
     const scale = fitted ? clamp(room, SMALLEST_FIT, 1) : 1;
     fill(
       canvas.firstChild,
-      { width: Math.floor(size.width * scale), height: Math.ceil(size.height * scale) },
+      { width: Math.floor(extent.width * scale), height: Math.ceil(extent.height * scale) },
       [],
     );
     fitButton.hidden = fitted && room >= 1 && !nodes.some((box) => box.lines[0] !== label(box.item));

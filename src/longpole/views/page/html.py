@@ -15,11 +15,33 @@ from longpole.core.units import format_duration
 from longpole.planning.plan import Plan
 from longpole.store.records import RunRecord
 from longpole.views.page.data import Fields, plan_data, readable, report_data
-from longpole.views.past_run import PastRun
+from longpole.views.past_run import PastRun, output_of
 from longpole.views.terminal_text import counted, printable
-from longpole.views.wording import free_tally, jobs_advice, long_pole, plan_headline, run_headline, tally
+from longpole.views.wording import (
+    free_tally,
+    jobs_advice,
+    likely_range,
+    limit,
+    long_pole,
+    plan_headline,
+    run_headline,
+    savings,
+    tally,
+    titled,
+)
 
-_SCRIPTS: Final = ("common", "folding", "layout", "graph", "timeline", "curve", "table", "details", "main")
+_SCRIPTS: Final = (
+    "common",
+    "folding",
+    "layout",
+    "graph",
+    "waits",
+    "timeline",
+    "curve",
+    "table",
+    "details",
+    "main",
+)
 _NONE: Final[Mapping[str, str]] = MappingProxyType({})
 _MOST_PROBLEMS_SHOWN: Final = 5
 _MOST_OUTPUTS: Final = 200
@@ -32,15 +54,21 @@ class _Figure(NamedTuple):
 
 
 def plan_page(
-    plan: Plan, title: str, *, descriptions: Mapping[str, str] = _NONE, reasons: Mapping[str, str] = _NONE
+    plan: Plan,
+    title: str,
+    *,
+    descriptions: Mapping[str, str] = _NONE,
+    reasons: Mapping[str, str] = _NONE,
 ) -> str:
     """`descriptions` and `reasons` (why a task will run or be reused) are by task name."""
-    figures = [
-        _Figure("Tasks", f"{len(plan.graph):,}", free_tally(plan)),
-        *_work_figures(plan, plan.makespan),
-        _Figure("Lower bound", format_duration(plan.lower_bound + plan.overhead)),
-        _Figure("Recommended", counted(plan.recommended_jobs, "job")),
-    ]
+    figures = [_Figure("Tasks", f"{len(plan.graph):,}", free_tally(plan))]
+    if likely := likely_range(plan):
+        figures.append(_Figure("Four runs in five", likely))
+    if not plan.is_guesswork:
+        figures += _work_figures(plan.total_cost, plan.makespan)
+        figures.append(_Figure("Lower bound", format_duration(plan.lower_bound + plan.overhead)))
+        figures.append(_Figure("Recommended", counted(plan.recommended_jobs, "job")))
+    labels = {name: plan.label(name) for name in plan.graph}
     assumptions = list(plan.assumptions)
     if plan.guesses:
         assumptions.append(
@@ -48,7 +76,9 @@ def plan_page(
         )
     return _render(
         plan,
-        plan_data(plan, descriptions, reasons),
+        plan_data(plan, descriptions, reasons, labels),
+        labels=labels,
+        sections=_advice(plan),
         title=title,
         context=[f"policy {plan.policy}"],
         status="",
@@ -65,9 +95,9 @@ def report_page(
 ) -> str:
     """`logs` gives the output of a task by name, and is asked only about failures."""
     run = PastRun(record)
-    outputs = {task.name: logs(task.name) for task in run.failures[:_MOST_OUTPUTS]}
+    outputs = {task.name: output_of(task, logs) for task in run.failures[:_MOST_OUTPUTS]}
     states = f"all {run.visible[0].state}" if len(run.counts) == 1 else tally(run.counts)
-    figures = [_Figure("Tasks", f"{len(run.visible):,}", states)]
+    figures = [_Figure("Tasks", f"{len(run.visible):,}", "; ".join([states, *run.gains]))]
     if run.predicted:
         figures.append(_Figure("Predicted", format_duration(run.predicted.makespan)))
     started = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(record.started))
@@ -79,21 +109,35 @@ def report_page(
         status=record.status,
         headline=run_headline(record),
         advice=run.advice,
-        figures=figures + _work_figures(run.actual, record.duration),
+        figures=figures + _work_figures(sum(run.durations.values()), record.duration),
+        labels={task.name: task.label for task in run.visible},
+        sections=_advice(run.actual) if run.is_whole else {},
         assumptions=[],
         failures_title=run.failures_title,
-        failures=[{**task._asdict(), "output": outputs.get(task.name, "")} for task in run.failures],
+        failures=[
+            {
+                "name": task.name,
+                "error": task.error,
+                "reason": task.reason,
+                "skipped": run.skipped.get(task.name, ()),
+                "output": outputs.get(task.name, ""),
+            }
+            for task in run.failures
+        ],
     )
 
 
-def _work_figures(plan: Plan, seconds: float) -> list[_Figure]:
-    if not (plan.total_cost and seconds):
+def _advice(plan: Plan) -> dict[str, list[str]]:
+    sections = {"Limit": limit(plan), "Speed up": savings(plan, lambda name: titled(name, plan.label(name)))}
+    return {heading: sentences for heading, sentences in sections.items() if sentences}
+
+
+def _work_figures(work: float, seconds: float) -> list[_Figure]:
+    if not (work and seconds):
         return []
     return [
-        _Figure("Total work", format_duration(plan.total_cost)),
-        _Figure(
-            "Speed-up", f"{plan.total_cost / seconds:.1f}\N{MULTIPLICATION SIGN}", "over one task at a time"
-        ),
+        _Figure("Total work", format_duration(work)),
+        _Figure("Speed-up", f"{work / seconds:.1f}\N{MULTIPLICATION SIGN}", "over one task at a time"),
     ]
 
 
@@ -116,6 +160,7 @@ def _render(plan: Plan, data: Fields, **fields: object) -> str:
         # The page's policy lets this script run, and no other.
         script_digest=Markup(b64encode(sha256(script.encode()).digest()).decode()),
         plan=plan,
+        titled=titled,
         pole=long_pole(plan),
         most_problems=_MOST_PROBLEMS_SHOWN,
     )

@@ -4,10 +4,12 @@ document.getElementById("theme").addEventListener("click", () => {
   dataset.theme = current === "dark" ? "light" : "dark";
 });
 
+showEnds(document);
+
 if (data.tasks.length) {
   startGraph(document.getElementById("graph"));
   startTimeline(document.getElementById("timeline"));
-  startCurve(document.getElementById("curve"), document.querySelector("#timeline .chart"));
+  if (data.curve) startCurve(document.getElementById("curve"), document.querySelector("#timeline .chart"));
   startTable(document.getElementById("tasks"));
   startDetails(document.getElementById("details"));
 
@@ -17,7 +19,7 @@ if (data.tasks.length) {
   }
   document.addEventListener("click", (event) => {
     const link = event.target.closest("[data-task]");
-    if (link) select(items.get(Number(link.dataset.task)));
+    if (link) select(items.get(Number(link.dataset.task)), { open: true });
   });
   document.addEventListener("keydown", (event) => {
     if (event.key === "Escape") select(null);

@@ -8,32 +8,42 @@ for (const conflict of data.conflicts) {
 
 /** Why a task ran, was reused, was skipped or failed, and what it chose or clashes with. */
 function note(item) {
-  if (item.members) return "";
+  if (item.members) return item.failed.length ? `${item.failed.length.toLocaleString("en")} failed` : "";
   const clashes = new Set(item.conflicts?.map((conflict) => `conflict on ${conflict.path}`));
   const choice = item.branch && `${isReport ? "chose" : "assumed to choose"} ${item.branch}`;
-  return [item.reason, choice, ...clashes].filter(Boolean).join("; ");
+  return [
+    item.error,
+    item.error && item.reason ? `why it ran: ${item.reason}` : item.reason,
+    choice,
+    ...clashes,
+  ]
+    .filter(Boolean)
+    .join("; ");
 }
 
 function startTable(section) {
   const [filter, only] = section.querySelectorAll("input, select");
   const [status, more] = section.querySelector(".more").children;
   const body = section.querySelector("tbody");
-  const time = (title, field) => ({
-    title,
-    kind: "number",
-    value: (item) => item[field],
-    show: (item) => duration(item[field]),
-  });
+  const figure = (heading, field, format = duration) =>
+    data.tasks.some((task) => task[field] !== undefined) && {
+      heading,
+      kind: "number",
+      value: (item) => item[field],
+      show: (item) => (item[field] === undefined ? "" : format(item[field])),
+    };
   const columns = [
-    { title: "Task", kind: "name", value: (item) => item.name, show: nameCell },
-    { title: "State", kind: "state", value: (item) => item.state },
-    time("Start", "start"),
-    time(isReport ? "Took" : "Cost", "seconds"),
-    isReport && time("Expected", "expected"),
-    time("Slack", "slack"),
-    isReport && { title: "Attempts", kind: "number", value: (item) => item.attempts },
+    { heading: "Task", kind: "name", value: (item) => item.name, show: nameCell },
+    { heading: "State", kind: "state", value: (item) => item.state },
+    figure("Start", "start"),
+    figure(isReport ? "Took" : "Cost", "seconds"),
+    isReport && figure("Expected", "expected"),
+    figure("Slack", "slack"),
+    figure("CPU time", "cpu"),
+    figure("Memory", "memory", size),
+    isReport && figure("Attempts", "tries", String),
     data.tasks.some((task) => note(task) || task.output) && {
-      title: "Notes",
+      heading: "Notes",
       kind: "note",
       value: (item) => note(item) || undefined,
       show: noteCell,
@@ -41,7 +51,7 @@ function startTable(section) {
   ].filter(Boolean);
   const open = new Set(data.small ? families : []);
   const collator = new Intl.Collator("en", { numeric: true });
-  let sorting = { column: columns[2], sign: 1 };
+  let sorting = { column: columns.find(({ heading }) => heading === "Start") ?? columns[0], sign: 1 };
   let limit = ROWS_AT_ONCE;
   let rows = new Map();
 
@@ -63,7 +73,13 @@ function startTable(section) {
   function noteCell(item) {
     return [
       note(item),
-      item.output && html("details", {}, html("summary", {}, "Output"), html("pre", {}, item.output)),
+      item.output &&
+        html(
+          "details",
+          { ontoggle: (event) => showEnds(event.target) },
+          html("summary", {}, "Output"),
+          html("pre", {}, item.output),
+        ),
     ];
   }
 
@@ -80,18 +96,17 @@ function startTable(section) {
     return keyed.map(([, item]) => item);
   }
 
-  /** The rows to show. A filter looks inside families, and so lists single tasks. */
+  /** The rows to show. A filter looks inside families, and so lists single tasks. A folded family shows its failures. */
   function listed() {
     const text = filter.value.trim().toLowerCase();
     if (text || only.value) {
       const kind = (task) =>
         !only.value || (only.value === "critical path" ? task.critical : task.state === only.value);
-      return sorted(
-        data.tasks.filter((task) => kind(task) && `${task.name} ${note(task)}`.toLowerCase().includes(text)),
-      );
+      const words = (task) => `${title(task)}\n${task.family?.name ?? ""}\n${note(task)}`.toLowerCase();
+      return sorted(data.tasks.filter((task) => kind(task) && words(task).includes(text)));
     }
     const outer = sorted([...new Set(data.tasks.map((task) => task.family ?? task))]);
-    return outer.flatMap((item) => (open.has(item) ? [item, ...sorted(item.members)] : [item]));
+    return outer.flatMap((item) => [item, ...sorted((open.has(item) ? item.members : item.failed) ?? [])]);
   }
 
   function draw() {
@@ -101,8 +116,8 @@ function startTable(section) {
       const style = [tone(item), item.critical && "on-path", rows.has(item.family) && "member"]
         .filter(Boolean)
         .join(" ");
-      const cells = columns.map(({ kind, value, show }) =>
-        html("td", { class: kind }, show ? show(item) : String(value(item) ?? "")),
+      const cells = columns.map(({ heading, kind, value, show }) =>
+        html("td", { class: kind, "data-heading": heading }, show ? show(item) : String(value(item) ?? "")),
       );
       rows.set(item, html("tr", { class: style }, cells));
     }
@@ -130,7 +145,7 @@ function startTable(section) {
     column.header = html(
       "th",
       { class: column.kind, scope: "col" },
-      html("button", { type: "button", class: "bare", onclick: sort }, column.title),
+      html("button", { type: "button", class: "bare", onclick: sort }, column.heading),
     );
   }
   section.querySelector("thead").append(

@@ -9,9 +9,10 @@ const DEEPEST_ZOOM = 128;
 function track(name, field) {
   const lanes = [];
   for (const task of data.tasks) {
-    if (!task[field]) continue;
-    const [start, end, taken] = task[field];
-    for (const lane of taken) (lanes[lane] ??= []).push({ task, start, end, lane });
+    for (const [index, { start, end, lanes: taken }] of (task[field] ?? []).entries()) {
+      const retried = index < task[field].length - 1;
+      for (const lane of taken) (lanes[lane] ??= []).push({ task, start, end, lane, index, retried });
+    }
   }
   for (const bars of lanes) bars?.sort((one, other) => one.start - other.start || one.end - other.end);
   return { name, field, lanes, end: largest(lanes.flat().map((bar) => bar.end)) };
@@ -21,8 +22,8 @@ function startTimeline(section) {
   const chart = section.querySelector(".chart");
   const [zoomOut, zoomIn] = section.querySelectorAll("button");
   const both = isReport
-    ? [track("Actual", "span"), track("Predicted", "predicted")]
-    : [track("Predicted", "span")];
+    ? [track("Actual", "attempts"), track("Predicted", "predicted")]
+    : [track("Predicted", "attempts")];
   const tracks = both.filter(({ lanes }) => lanes.length);
   if (!tracks.length) {
     chart.append(html("p", { class: "muted" }, isReport ? "No task ran." : "No task has to run."));
@@ -42,11 +43,12 @@ function startTimeline(section) {
     class: "canvas",
     tabindex: 0,
     role: "group",
-    "aria-label": "Timeline. Arrow keys select a task.",
+    "aria-label": "Timeline. Arrow keys select a task, and Enter goes to its panel.",
   });
   const marks = svg("g", { class: "marks" });
   let zoom = 1;
   let scale;
+  let current; // The bar that the arrow keys reached last.
 
   const top = (shown, bar) => shown.top + bar.lane * pitch;
   const length = (bar) => (bar.end - bar.start) * scale;
@@ -60,21 +62,22 @@ function startTimeline(section) {
   function drawTrack(shown) {
     const bars = shown.lanes.flat();
     const faded = shown.field === "predicted" ? "predicted" : "";
-    const toneOf = (task) => (faded ? (task.expectedCritical ? "critical" : "plain") : tone(task));
+    const toneOf = ({ task, retried }) =>
+      faded ? (task.expectedCritical ? "critical" : "plain") : retried ? "failed" : tone(task);
     const paths = TONES.toReversed().map((name) => {
       const d = bars
-        .filter((bar) => toneOf(bar.task) === name)
+        .filter((bar) => toneOf(bar) === name)
         .map((bar) => outline(shown, bar))
         .join("");
       return d && svg("path", { class: `bars ${name} ${faded}`, d });
     });
     const labels = bars
-      .filter((bar) => pitch >= 16 && length(bar) >= Math.min(textWidth(label(bar.task)) + 2, 72))
+      .filter((bar) => pitch >= 16 && length(bar) >= Math.min(textWidth(label(bar.task)) + 6, 72))
       .map((bar) =>
         svg(
           "text",
           { class: "label", x: bar.start * scale + 4, y: top(shown, bar) + barHeight / 2 + 4 },
-          shorten(label(bar.task), length(bar) - 2),
+          shorten(label(bar.task), length(bar) - 6),
         ),
       );
     const heading = svg(
@@ -94,7 +97,7 @@ function startTimeline(section) {
       d: ticks.map(({ time }) => `M${Math.round(time * scale) + 0.5},4V${height}`).join(""),
     });
     const labels = ticks
-      .filter(({ time, text }) => time * scale + textWidth(text) < width)
+      .filter(({ time, text }) => time * scale + 5 + textWidth(text) < width)
       .map(({ time, text }) => svg("text", { class: "muted", x: time * scale + 5, y: 13 }, text));
     canvas.replaceChildren(svg("svg", { width, height }, grid, labels, tracks.map(drawTrack), marks));
     zoomOut.disabled = zoom === 1;
@@ -112,10 +115,14 @@ function startTimeline(section) {
             .map((bar) => outline(shown, bar)),
         )
         .join("");
-    const causes = new Set([items.get(item?.need), items.get(item?.holder)]);
-    const queue =
-      item?.span &&
-      `M${item.ready * scale},${top(tracks[0], { lane: item.span[2][0] }) + barHeight / 2}H${item.start * scale}`;
+    const attempts = item?.attempts ?? [];
+    const holders = attempts.flatMap(waitsOf).map((wait) => wait.holder);
+    const causes = new Set([items.get(item?.need), ...holders]);
+    const queue = attempts
+      .map(({ queued, start, lanes: [lane] }) => {
+        return `M${queued * scale},${top(tracks[0], { lane }) + barHeight / 2}H${start * scale}`;
+      })
+      .join("");
     marks.replaceChildren(
       svg("path", { class: "cause", d: outlines(causes, tracks.slice(0, 1)) }),
       svg("path", { class: "queue", d: queue }),
@@ -141,12 +148,16 @@ function startTimeline(section) {
   function barTowards(key) {
     const { lanes } = tracks[0];
     const task = selection.current;
-    if (!task?.span) return lanes[0][0];
-    const taken = task.span[2];
-    const position = lanes[taken[0]].findIndex((bar) => bar.task === task);
+    if (!task?.attempts) return lanes[0][0];
+    const attempt = task.attempts[current?.task === task ? current.index : 0];
+    const taken = attempt.lanes;
+    const position = lanes[taken[0]].findIndex((bar) => bar.task === task && bar.start === attempt.start);
     if (key === "ArrowLeft" || key === "ArrowRight")
       return lanes[taken[0]][position + (key === "ArrowLeft" ? -1 : 1)];
-    return nearest(lanes[key === "ArrowUp" ? taken[0] - 1 : taken.at(-1) + 1], task.start + task.seconds / 2);
+    return nearest(
+      lanes[key === "ArrowUp" ? taken[0] - 1 : taken.at(-1) + 1],
+      (attempt.start + attempt.end) / 2,
+    );
   }
 
   function zoomBy(factor) {
@@ -177,8 +188,9 @@ function startTimeline(section) {
   canvas.addEventListener("pointermove", (event) => {
     const bar = barAt(event);
     canvas.style.cursor = bar ? "pointer" : "";
+    const attempt = bar?.task.tries > 1 ? `, attempt ${bar.index + 1}` : "";
     showTip(
-      bar && `${bar.task.name}\n${duration(bar.end - bar.start)}, from ${duration(bar.start)}`,
+      bar && `${title(bar.task)}${attempt}\n${duration(bar.end - bar.start)}, from ${duration(bar.start)}`,
       event.clientX,
       event.clientY,
     );
@@ -186,9 +198,11 @@ function startTimeline(section) {
   canvas.addEventListener("pointerleave", () => showTip());
   canvas.addEventListener("click", (event) => select(barAt(event)?.task ?? null));
   canvas.addEventListener("keydown", (event) => {
-    if (!event.key.startsWith("Arrow")) return;
+    if (event.key !== "Enter" && !event.key.startsWith("Arrow")) return;
     event.preventDefault();
-    select(barTowards(event.key)?.task ?? selection.current);
+    if (event.key === "Enter") return select(selection.current, { open: true });
+    const next = barTowards(event.key);
+    if (next) select((current = next).task);
   });
   zoomIn.addEventListener("click", () => zoomBy(2));
   zoomOut.addEventListener("click", () => zoomBy(0.5));

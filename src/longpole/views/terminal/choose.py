@@ -2,35 +2,48 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, closing
 
+from longpole.core.events import Listener
 from longpole.project.launch import Launch
+from longpole.views.terminal.labels import LabelledOutput
+from longpole.views.terminal.plain import PlainView
+from longpole.views.terminal.streams import Streams
 from longpole.views.terminal_text import is_capable_terminal
 
-if TYPE_CHECKING:
-    from longpole.views.exports.events_json import JsonView
-    from longpole.views.terminal.plain import PlainView
 
+def run_views(
+    run: Launch, stack: ExitStack, *, as_json: bool, resume_command: str | None, library: bool = False
+) -> list[Listener]:
+    """JSON, a live display or plain lines. With `library`, all goes to standard error.
 
-def run_view(
-    run: Launch, *, as_json: bool, resume_command: str | None, library: bool = False
-) -> "JsonView | PlainView":
-    """A listener that must be closed however the run ends. With `library`, all goes to standard error."""
+    Leaving `stack` leaves the terminal as it was found, however the run ended.
+    """
+    out, err = sys.stderr if library else sys.stdout, sys.stderr
+    listeners: list[Listener] = []
+    if on_github := os.environ.get("GITHUB_ACTIONS") == "true":
+        from longpole.views.terminal import github
+
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            listeners.append(github.StepSummary(run, path, Streams(out, err)))
     if as_json:
         from longpole.views.exports.events_json import JsonView
 
-        return JsonView(sys.stdout, sys.stderr, resume_command=resume_command)
-    out, err = sys.stderr if library else sys.stdout, sys.stderr
+        events = JsonView(out, err, resume_command=resume_command, label=run.program.label_of)
+        return [*listeners, stack.enter_context(closing(events))]
     if is_capable_terminal(out) and is_capable_terminal(err) and not _in_ci():
         from longpole.views.terminal.live import LiveView
 
-        return LiveView(out, err, resume_command=resume_command, run=run)
-    from longpole.views.terminal.labels import GitHubStreams
-    from longpole.views.terminal.plain import PlainView
-    from longpole.views.terminal.streams import Streams
-
-    streams = (GitHubStreams if os.environ.get("GITHUB_ACTIONS") == "true" else Streams)(out, err)
-    return PlainView(streams, names=run.program.graph, resume_command=resume_command, run=run)
+        view: PlainView = LiveView(out, err, resume_command=resume_command, run=run)
+    else:
+        view = PlainView(
+            (github.GitHubStreams if on_github else Streams)(out, err),
+            names=run.program.graph,
+            resume_command=resume_command,
+            run=run,
+            output=github.GitHubOutput if on_github else LabelledOutput,
+        )
+    return [*listeners, stack.enter_context(closing(view))]
 
 
 def _in_ci() -> bool:

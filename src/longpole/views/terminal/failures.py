@@ -1,9 +1,16 @@
 """What went wrong in a run, in words."""
 
-import os
+from collections.abc import Callable, Iterator
 from typing import Final, NamedTuple
 
-from longpole.core.errors import CommandFailed, TaskError, TaskTimeout, UsageError, some_names
+from longpole.core.errors import (
+    CommandFailed,
+    TaskError,
+    TaskTimeout,
+    UsageError,
+    some_names,
+    users_traceback,
+)
 from longpole.core.events import (
     Event,
     TaskCached,
@@ -21,7 +28,6 @@ _TAIL_BYTES: Final = 4096
 _TAIL_LINES: Final = 20
 _MOST_TRACEBACK_LINES: Final = 60
 _LONGEST_LINE: Final = 1000
-_OWN_CODE: Final = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
 
 def error_text(error: BaseException) -> str:
@@ -33,16 +39,17 @@ def error_text(error: BaseException) -> str:
     return "".join(format_exception_only(error)).rstrip()
 
 
-def what_happened(task: str, error: BaseException) -> str:
+def what_happened(task: str, error: BaseException, label: str = "") -> str:
     """One line, such as "task 'train' timed out after 30s"."""
     subject = f"task '{task}'"
     message = error_text(error).partition("\n")[0][:_LONGEST_LINE]
+    titled = f"{subject} [{label}]" if label else subject
     if message.startswith(subject):
-        return printable(message)
+        return printable(titled + message.removeprefix(subject))
     is_predicate = isinstance(error, CommandFailed | TaskTimeout) and message.startswith(
         ("exited ", "timed out", "was ")
     )
-    return printable(f"{subject} {message}" if is_predicate else f"{subject} failed: {message}")
+    return printable(f"{titled} {message}" if is_predicate else f"{titled} failed: {message}")
 
 
 def error_details(error: BaseException) -> list[str]:
@@ -50,14 +57,7 @@ def error_details(error: BaseException) -> list[str]:
     if isinstance(error, TaskError | UsageError):
         lines = str(error).splitlines()[1:]
     else:
-        from traceback import TracebackException
-
-        report = TracebackException.from_exception(error)
-        parts = [report]
-        for part in parts:
-            part.stack[:] = [frame for frame in part.stack if not frame.filename.startswith(_OWN_CODE)]
-            parts += filter(None, (part.__cause__, part.__context__, *(part.exceptions or ())))
-        lines = "".join(report.format()).splitlines()
+        lines = users_traceback(error).splitlines()
     return [printable(line[:_LONGEST_LINE].expandtabs()) for line in lines[-_MOST_TRACEBACK_LINES:]]
 
 
@@ -70,7 +70,8 @@ class _Failure(NamedTuple):
 class Failures:
     """Follows a run, and keeps a bounded amount about each task that fails by itself."""
 
-    def __init__(self, resume_command: str | None) -> None:
+    def __init__(self, resume_command: str | None, label: Callable[[str], str]) -> None:
+        self._label = label
         self._resume_command = resume_command
         self._tails: dict[str, bytes] = {}  # Of the attempts that are running.
         self._shown: list[_Failure] = []
@@ -96,21 +97,30 @@ class Failures:
         elif type(event) is TaskSkipped and event.cause is not None:
             self._skipped.setdefault(event.cause, []).append(event.task)
 
-    def report(self, paint: Paint) -> list[str]:
-        """How a run that did not succeed ends. The first failure comes last, where the eye lands."""
-        lines: list[str] = []
-        if self._others:
-            more = f"{counted(len(self._others), 'more task')} failed: {some_names(self._others, 20)}"
-            lines += ["", paint(printable(more), RED)]
-        margin = paint("  |", DIM)
-        for task, error, tail in reversed(self._shown):
-            lines += ["", paint(what_happened(task, error), f"{BOLD};{RED}")]
-            if skipped := self._skipped.get(task):
-                lines.append(paint(printable(f"  skipped because of it: {some_names(skipped)}"), DIM))
+    def accounts(self) -> Iterator[tuple[str, str, list[str]]]:
+        """For each of the first failures: what happened, what it made skip, and its last lines."""
+        for task, error, tail in self._shown:
+            skipped = self._skipped.get(task)
             output = visible_lines(tail.decode(errors="replace"))
             if output and len(tail) == _TAIL_BYTES:
                 output[0] = "..." + output[0]
-            lines += [f"{margin} {line}" for line in (*output[-_TAIL_LINES:], *error_details(error))]
+            yield (
+                what_happened(task, error, self._label(task)),
+                printable(f"skipped because of it: {some_names(skipped)}") if skipped else "",
+                [*output[-_TAIL_LINES:], *error_details(error)],
+            )
+
+    def others(self) -> str:
+        more = f"{counted(len(self._others), 'more task')} failed: {some_names(self._others, 20)}"
+        return printable(more) if self._others else ""
+
+    def report(self, paint: Paint) -> list[str]:
+        """How a run that did not succeed ends. The first failure comes last, where the eye lands."""
+        lines = ["", paint(others, RED)] if (others := self.others()) else []
+        for headline, skipped, output in reversed(list(self.accounts())):
+            lines += ["", paint(headline, f"{BOLD};{RED}")]
+            lines += [paint(f"  {skipped}", DIM)] if skipped else []
+            lines += [f"{paint('  |', DIM)} {line}" for line in output]
         if self._resume_command:
             lines += ["", f"To continue: {paint(printable(self._resume_command), BOLD)}"]
         return lines

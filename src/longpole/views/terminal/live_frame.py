@@ -13,7 +13,6 @@ from longpole.core.units import format_duration
 from longpole.project.launch import Launch
 from longpole.views.terminal.outlook import Outlook, Running
 from longpole.views.terminal.progress import Progress
-from longpole.views.terminal_text import printable
 from longpole.views.wording import tally
 
 _MOST_ROWS: Final = 8
@@ -41,7 +40,7 @@ class Frames:
         shown = running[: max(min(_MOST_ROWS, size.lines - 4), 0)]
         bars = width >= _NARROWEST_WITH_BARS
         room = width - _TIMES_WIDTH - len("  critical") - 4 - (_BAR_WIDTH + 2 if bars else 0)
-        name_width = max(min(max((cell_len(printable(task.name)) for task in shown), default=0), room), 8)
+        name_width = max(min(max((cell_len(task.title) for task in shown), default=0), room), 8)
         lines = [
             self._headline(now, len(running), bars),
             *(self._row(task, name_width, bars) for task in shown),
@@ -66,7 +65,7 @@ class Frames:
         return line
 
     def _row(self, task: Running, name_width: int, bars: bool) -> Text:
-        name = Text(printable(task.name), "bold" if task.critical else "")
+        name = Text(task.title, "bold" if task.critical else "")
         name.truncate(name_width, overflow=self._overflow, pad=True)
         times, style = _clock(task.elapsed), "cyan"
         if task.expected is not None:

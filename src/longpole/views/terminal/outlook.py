@@ -10,6 +10,7 @@ from longpole.core.traits import Kind
 from longpole.planning.snapshot import Snapshot
 from longpole.project.launch import Launch
 from longpole.views.terminal.progress import Progress
+from longpole.views.wording import titled
 
 # A running task is critical if the path ahead of it is at least this share of the longest such path.
 _CRITICAL_SHARE: Final = 0.95
@@ -20,7 +21,7 @@ _PATIENCE_SECONDS: Final = 0.05  # A snapshot that takes longer is used for a la
 
 
 class Running(NamedTuple):
-    name: str
+    title: str
     attempt: int
     elapsed: float
     expected: float | None  # None if the task has no history or cost of its own.
@@ -55,7 +56,8 @@ class Outlook:
                 expected = ticks[task] / TICKS_PER_SECOND if known else snapshot.graph.costs[task]
                 if task < len(self._paths):
                     path = self._paths[task] - min(elapsed * TICKS_PER_SECOND, self._ticks[task] - 1)
-            tasks.append(Running(start.task, start.attempt, elapsed, expected, False))
+            title = titled(start.task, self._run.program.label_of(start.task))
+            tasks.append(Running(title, start.attempt, elapsed, expected, False))
             ahead.append(path)
         threshold = _CRITICAL_SHARE * max(ahead, default=0)
         marked = [

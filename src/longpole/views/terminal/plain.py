@@ -1,7 +1,6 @@
 """A run as lines of text: task output on one stream, and Longpole's own words on the other."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from longpole.core.events import (
@@ -19,11 +18,11 @@ from longpole.core.events import (
 from longpole.core.units import format_duration
 from longpole.project.launch import Launch
 from longpole.views.terminal.failures import Failures, what_happened
-from longpole.views.terminal.labels import GitHubOutput, GitHubStreams, LabelledOutput
+from longpole.views.terminal.labels import LabelledOutput
 from longpole.views.terminal.progress import Progress
 from longpole.views.terminal.streams import ERR, Streams
 from longpole.views.terminal_text import BOLD, DIM, GREEN, RED, YELLOW, Paint, printable
-from longpole.views.wording import tally
+from longpole.views.wording import titled
 
 # In a larger run a success gets a line only if it was slow, or if none has had one for a while.
 _MOST_TASKS_LISTED: Final = 100
@@ -43,16 +42,16 @@ class PlainView:
         names: Iterable[str],
         resume_command: str | None,
         run: Launch | None = None,
+        output: type[LabelledOutput] = LabelledOutput,
     ) -> None:
         self._run = run
+        self._label: Callable[[str], str] = run.program.label_of if run else lambda name: ""
         self._progress = Progress()
-        self._failures = Failures(resume_command)
+        self._failures = Failures(resume_command, self._label)
         self._paint = Paint(streams.files[ERR])
         self._last_listed = 0.0
         self._streams = streams
-        self._output = (GitHubOutput if isinstance(streams, GitHubStreams) else LabelledOutput)(
-            streams, names
-        )
+        self._output = output(streams, names)
 
     def __call__(self, event: Event) -> None:
         self._failures.observe(event)
@@ -82,7 +81,7 @@ class PlainView:
         self._output.begin(event.task)
         # Folded output is not seen until the task ends, so a task that hangs would leave no trace.
         if event.interactive or (self._output.folds and self._progress.total <= _MOST_TASKS_LISTED):
-            self._list("started", DIM, printable(event.task))
+            self._list("started", DIM, self._titled(event.task))
         if event.interactive:
             self._streams.hold()
 
@@ -98,36 +97,37 @@ class PlainView:
             ):
                 self._last_listed = event.time
                 took = self._paint(f"({format_duration(event.duration)})", DIM)
-                self._list("ok", GREEN, f"{printable(event.task)} {took}")
+                self._list("ok", GREEN, f"{self._titled(event.task)} {took}")
         elif type(event) is TaskFailed:
             self._list_failure(event)
         elif type(event) is TaskCancelled:
-            self._list("cancelled", YELLOW, printable(event.task))
+            self._list("cancelled", YELLOW, self._titled(event.task))
         elif type(event) is TaskRetrying:
             line = (
-                f"{what_happened(event.task, event.error)} (attempt {event.attempt} of {event.attempts});"
-                f" retrying in {format_duration(event.delay)}"
+                f"{what_happened(event.task, event.error, self._label(event.task))}"
+                f" (attempt {event.attempt} of {event.attempts}); retrying in {format_duration(event.delay)}"
             )
             self._streams.say(self._paint(line, YELLOW))
 
     def _list_failure(self, event: TaskFailed) -> None:
         word, style, note = ("failed", YELLOW, " (allowed)") if event.allowed else ("FAILED", RED, "")
-        self._list(word, style, what_happened(event.task, event.error) + note)
+        self._list(word, style, what_happened(event.task, event.error, self._label(event.task)) + note)
 
     def _list(self, word: str, style: str, rest: str) -> None:
         total = str(self._progress.total)
         position = self._paint(f"[{self._progress.ended:{len(total)}}/{total}]", DIM)
         self._streams.say(f"{position} {self._paint(word, style)} {rest}")
 
-    def _ending(self, event: RunFinished) -> list[str]:
-        counts = tally(Counter(event.states.values()), self._progress.allowed)
-        succeeded = event.status == "succeeded"
-        verdict = "Done in" if succeeded else f"Run {event.status} after"
-        headline = f"{verdict} {format_duration(event.duration)}:"
-        style = f"{BOLD};{GREEN if succeeded else RED}"
-        lines = [f"{self._paint(headline, style)} {counts or '0 tasks'}"]
-        if self._run is not None and event.duration > _LONG_RUN_SECONDS:
-            from longpole.views.terminal.summary import hindsight
+    def _titled(self, task: str) -> str:
+        return titled(task, self._label(task))
 
-            lines += hindsight(self._run, self._progress, event)
+    def _ending(self, event: RunFinished) -> list[str]:
+        lines = []
+        if self._run is not None and event.duration > _LONG_RUN_SECONDS:
+            from longpole.views.terminal.summary import advice, critical_path
+
+            lines = critical_path(self._run, self._progress) + advice(self._run, self._progress, event)
+        succeeded, (verdict, counts) = event.status == "succeeded", self._progress.outcome(event)
+        style = f"{BOLD};{GREEN if succeeded else RED}"
+        lines.append(f"{self._paint(f'{verdict}:', style)} {counts}")
         return lines if succeeded else lines + self._failures.report(self._paint)

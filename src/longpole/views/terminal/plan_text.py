@@ -9,7 +9,15 @@ from typing import Final
 from longpole.core.units import format_duration
 from longpole.planning.plan import Plan
 from longpole.views.terminal_text import counted, printable
-from longpole.views.wording import free_tally, is_still_falling, long_pole_steps, plan_headline
+from longpole.views.wording import (
+    free_tally,
+    is_still_falling,
+    likely_range,
+    limit,
+    long_pole_steps,
+    plan_headline,
+    savings,
+)
 
 _LABEL_WIDTH: Final = 13
 _NARROWEST: Final = 50
@@ -17,7 +25,7 @@ _LONGEST_NAME: Final = 40
 _MOST_ROWS: Final = 3
 _MOST_PATH_TASKS: Final = 6
 _MOST_ASSUMPTIONS: Final = 4
-_GAP: Final = "\N{NO-BREAK SPACE}"  # Keeps an item on one line while wrapping.
+_GAP: Final = "\0"  # A space at which a line is not broken. No printable text holds it.
 
 
 def render_plan(plan: Plan, *, compare: bool = False, width: int = 100) -> str:
@@ -27,12 +35,12 @@ def render_plan(plan: Plan, *, compare: bool = False, width: int = 100) -> str:
     sections = {
         "Guesses": _guesses(plan),
         "Long pole": _long_pole(plan),
-        "Limit": _limit(plan),
+        "Limit": limit(plan),
         "Jobs": _jobs(plan, room),
-        "Speed up": _savings(plan),
-        "Most slack": _slack(plan),
+        "Speed up": savings(plan, _name),
+        "Most slack": () if plan.is_guesswork else _slack(plan),
         "Shape": _shape(plan, room),
-        "Assumes": _some(plan.assumptions, _MOST_ASSUMPTIONS),
+        "Assumes": _some(plan.assumptions, _MOST_ASSUMPTIONS, printable),
         "Conflicts": _conflicts(plan),
         "Policies": _policies(plan) if compare else (),
     }
@@ -48,12 +56,14 @@ def _answer(plan: Plan) -> str:
     tasks = counted(len(plan.graph), "task")
     if free := free_tally(plan):
         tasks += f" ({free})"
-    return f"{plan_headline(plan)} for {tasks}."
+    return f"{plan_headline(plan)} for {tasks}." + (
+        f" Four runs in five take {likely}." if (likely := likely_range(plan)) else ""
+    )
 
 
 def _guesses(plan: Plan) -> Iterator[str]:
     guesses = plan.guesses
-    if guesses and len(guesses) >= sum(map(bool, plan.costs.values())):
+    if plan.is_guesswork:
         yield "Every cost is a guess. Run once, or give tasks a cost."
     elif guesses:
         names = ", ".join(_some(guesses, _MOST_ROWS, _name)).replace(", and ", " and ")
@@ -65,32 +75,13 @@ def _long_pole(plan: Plan) -> Iterator[str]:
         yield f"{format_duration(plan.critical_cost)} critical path: " + f"{_GAP}-> ".join(items)
 
 
-def _limit(plan: Plan) -> Iterator[str]:
-    if not plan.makespan:
-        return
-    if plan.makespan <= 1.02 * plan.critical_cost:
-        limit = "The long pole sets the time"
-    elif (
-        min(plan.curve.values()) < 0.98 * plan.makespan or plan.total_cost >= 0.9 * plan.jobs * plan.makespan
-    ):
-        limit = "The number of jobs sets the time"
-    else:
-        limit = "Tasks wait for jobs or resources"
-    bound = format_duration(plan.lower_bound + plan.overhead)
-    if plan.makespan == plan.lower_bound:
-        yield f"{limit}; no order is faster."
-    elif bound == format_duration(plan.wall_time):
-        yield f"{limit}; no order is noticeably faster."
-    else:
-        yield f"{limit}; no order can beat {bound}."
-
-
 def _jobs(plan: Plan, room: int) -> Iterator[str]:
-    if not plan.makespan:
+    if not plan.makespan or plan.is_guesswork:
         return
     curve, recommended = plan.curve, plan.recommended_jobs
     beyond = " More may be faster still; try --cap." * is_still_falling(plan, recommended)
-    caveat = f", if tasks mostly wait: there are {plan.cpus} CPUs" * (1 < plan.cpus < recommended)
+    is_unmeasured = not plan.cpu_cost and 1 < (plan.cpus or 1) < recommended
+    caveat = f", if tasks mostly wait: there are {plan.cpus} CPUs" * is_unmeasured
     yield f"{recommended} recommended (-j auto){caveat}.{beyond}"
     counts = dict.fromkeys([recommended, plan.jobs, 1, 2, 4, 8, 16, max(curve)])
     points = {
@@ -99,12 +90,6 @@ def _jobs(plan: Plan, room: int) -> Iterator[str]:
     while len("   ".join(points.values())) > room:
         points.popitem()
     yield "   ".join(points[jobs] for jobs in sorted(points))
-
-
-def _savings(plan: Plan) -> Iterator[str]:
-    for name, instances, seconds in plan.savings[:_MOST_ROWS]:
-        what = _name(name) if instances == 1 else f"every {_name(name)} instance"
-        yield f"Halving {what} saves {format_duration(seconds)} ({seconds / plan.wall_time:.0%})."
 
 
 def _slack(plan: Plan) -> Iterator[str]:
@@ -125,14 +110,14 @@ def _shape(plan: Plan, room: int) -> Iterator[str]:
         yield f"{work}: {listed}"
     else:
         yield f"{work}, the widest of {counted(max(map(len, waves)), 'task')}."
-    if plan.total_cost:
+    if plan.total_cost and not plan.is_guesswork:
         ceiling = f", {amdahl.ceiling:,.2f}x at most" if isfinite(amdahl.ceiling) else ""
         speedup = f"{amdahl.speedup:.2f}x on {counted(amdahl.jobs, 'job')}{ceiling}"
         yield f"{plan.parallel_fraction:.0%} parallel; Amdahl's pessimistic speed-up is {speedup}."
 
 
 def _conflicts(plan: Plan) -> Iterator[str]:
-    yield from (conflict.message for conflict in plan.conflicts[:_MOST_ROWS])
+    yield from (printable(conflict.message) for conflict in plan.conflicts[:_MOST_ROWS])
     if (more := len(plan.conflicts) - _MOST_ROWS) > 0:
         yield f"{more:,} more; 'longpole check' lists them."
 
@@ -144,7 +129,7 @@ def _policies(plan: Plan) -> Iterator[str]:
         yield f"{policy:15}{format_duration(makespan):10}{format_duration(reached)}"
 
 
-def _some(items: Sequence[str], most: int, show: Callable[[str], str] = str) -> list[str]:
+def _some(items: Sequence[str], most: int, show: Callable[[str], str]) -> list[str]:
     shown = [show(item) for item in items[:most]]
     return shown if len(items) <= most else [*shown, f"and {len(items) - most:,} more"]
 
