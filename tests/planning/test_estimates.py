@@ -7,9 +7,11 @@ import pytest
 from planning.graphs import graph_of, plan_of, random_tasks, times
 
 from longpole.core.graph import Graph
+from longpole.core.traits import Traits
 from longpole.planning.costs import Estimator, TaskFacts, Timing
 from longpole.planning.plan import Plan
 from longpole.store.history import timing_of
+from longpole.views.terminal.plan_text import render_plan
 
 
 class Facts(TaskFacts):
@@ -112,3 +114,39 @@ def test_sharing_cpus_neither_beats_the_bound_nor_does_worse_than_one_job():
         }
         plan = plan_of(graph_of(tasks), 6, history, cpus=2, policy="critical-path")
         assert plan.lower_bound - 1e-6 <= plan.makespan <= plan.total_cost + 1e-6
+
+
+def test_with_no_job_count_waiting_tasks_run_beside_computing_ones():
+    history = {f"wait@{n}": Timing(10, cpu=0.01) for n in range(8)} | {
+        name: Timing(5, cpu=1) for name in "abcd"
+    }
+    plan = plan_of(Graph(dict.fromkeys(history, ())), 2, history, cpus=2, by_use=True)
+    assert plan.lower_bound <= plan.makespan == pytest.approx(10.4, abs=0.1)
+    assert plan.curve[2] == pytest.approx(50) and "There is no need for -j." in render_plan(plan)
+
+
+def test_learnt_memory_is_reserved_in_a_plan():
+    history = {name: Timing(1, memory=400) for name in "abcd"}
+    assert plan_of(Graph(dict.fromkeys(history, ())), 4, history, resources={"memory": 1000}).makespan == 2
+
+
+def test_a_rate_spaces_starts_out():
+    tasks = {f"t{n}": (0.25, "") for n in range(12)}
+    plan = plan_of(
+        graph_of(tasks, **dict.fromkeys(tasks, Traits(resources={"api": 1}))), 8, resources={"api": "5/s"}
+    )
+    assert [entry.start for entry in plan.schedule] == [0] * 5 + [1] * 5 + [2] * 2
+    assert (plan.makespan, plan.lower_bound) == (2.25, 2)
+
+
+def test_the_search_never_loses_to_critical_path_when_tasks_are_counted_by_use():
+    for seed in range(25):
+        tasks, random = random_tasks(seed), Random(seed)
+        history = {
+            name: Timing(
+                cost, cpu=random.choice([None, 0.05, 0.5, 1, 2]), memory=random.choice([None, 300, 600])
+            )
+            for name, (cost, _) in tasks.items()
+        }
+        plan = plan_of(graph_of(tasks), 2, history, cpus=2, by_use=True, resources={"memory": 1000})
+        assert plan.lower_bound - 1e-6 <= plan.makespan <= plan.compare["critical-path"].makespan

@@ -12,7 +12,9 @@ from longpole.views.terminal.streams import Streams
 
 
 def ending(needs, seconds, jobs, duration, status="succeeded"):
-    run = SimpleNamespace(program=Program(Graph(needs), [], root="."), jobs=jobs, resources={}, cpus=2)
+    run = SimpleNamespace(
+        program=Program(Graph(needs), [], root="."), jobs=jobs, resources={}, cpus=2, by_use=False
+    )
     stream = io.StringIO()
     view = PlainView(Streams(stream, stream), names=needs, resume_command=None, run=run)
 

@@ -87,7 +87,7 @@ class RunJournal:
         self._opened, self._began, self._startup = time(), monotonic(), _startup()
         names, hidden = list(map(str, graph.names)), sorted(graph.hidden)
         self._facts.append((facts.GRAPH, names, graph.dependents, hidden, _resources(graph, graph.rules)))
-        self._facts.append((facts.HARDWARE, self._cpus, False))
+        self._facts.append((facts.HARDWARE, self._cpus, machine.by_use))
         self._note_names(graph.ids.values(), range(len(names)))
         self.planned(machine.priority.order, Estimates((), (), {}))
         self.commit()
@@ -137,7 +137,7 @@ class RunJournal:
             start,
             attempt.duration,
             outcome,
-            *(attempt.execution.usage or ())[:2],
+            *attempt.execution.usage or (),
         )
         if error is not None and outcome == "failed":
             fact = fact._replace(error=_describe(error), traceback=_traceback(error))

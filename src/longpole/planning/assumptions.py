@@ -4,21 +4,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from longpole.core.graph import Graph
 from longpole.core.order import order_by, remaining_paths
-from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
 from longpole.planning.simulation import NEVER, Scenario, simulate
 
 
-def assume(
-    graph: Graph,
-    ticks: Sequence[int],
-    resources: Capacities,
-    hits: Collection[int],
-    last_branches: Mapping[str, str],
-) -> Scenario:
-    """A run in which nothing fails. Pruned tasks and hits take no time in it."""
+def assume(scenario: Scenario, hits: Collection[int], last_branches: Mapping[str, str]) -> Scenario:
+    """The scenario as a run in which nothing fails. Pruned tasks and hits take no time in it."""
+    graph, ticks = scenario.graph, scenario.ticks
     branches = assumed_branches(graph, ticks, last_branches)
-    scenario = Scenario(graph, ticks, resources, branches, dict.fromkeys(hits, CACHED))
+    scenario = scenario._replace(branches=branches, settled=dict.fromkeys(hits, CACHED))
     pruned: set[int] = set()
     has_cleanups = any(rule.undoes is not None for rule in graph.rules.values())  # A hit needs none.
     if graph.conditions is not None or has_cleanups:  # What is pruned is the same in any order.

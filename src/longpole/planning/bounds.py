@@ -1,11 +1,11 @@
 """Times that no order can beat."""
 
-from itertools import accumulate
+from itertools import accumulate, compress
 from math import gcd
 from operator import mul
 
-from longpole.core.order import remaining_paths
-from longpole.core.resources import totals
+from longpole.core.order import TICKS_PER_SECOND, remaining_paths
+from longpole.core.resources import rates, totals
 from longpole.core.topology import longest_lead_ups
 from longpole.planning.simulation import Scenario
 
@@ -27,15 +27,21 @@ class Bounds:
         self._by_length = sorted(working, key=ticks.__getitem__, reverse=True)
 
     def on(self, jobs: int) -> int:
-        graph, ticks = self._scenario.graph, self._scenario.ticks
-        capacities = {**totals(self._scenario.resources), "cpu": jobs}
+        scenario, graph, ticks = self._scenario, self._scenario.graph, self._scenario.ticks
+        capacities = {**totals(scenario.resources), "cpu": jobs}
         demands = {"cpu": [1] * len(ticks)}
+        for task in scenario.cpu if scenario.by_use else ():  # Any number of these may share a CPU.
+            demands["cpu"][task] = 0
         for task, rule in graph.rules.items():
             for name, amount in rule.traits.resources.items():
                 if name not in demands:
                     demands[name] = [0] * len(ticks)
                 demands[name][task] = min(amount, capacities[name])
         bound = self._critical
+        spans = [  # The last start under a rate comes a whole number of periods after the first.
+            (sum(compress(demands.pop(name, ()), ticks)) - 1) // rate.amount * rate.seconds * TICKS_PER_SECOND
+            for name, rate in rates(scenario.resources).items()
+        ]
         for name, amounts in demands.items():
             if capacity := capacities[name]:
                 work = list(map(mul, amounts, ticks))
@@ -44,7 +50,7 @@ class Bounds:
                     self._by_work(work, capacity),
                     self._by_packing([task for task in self._by_length if amounts[task]], capacity),
                 )
-        return -(-bound // self._grain) * self._grain
+        return max(-(-bound // self._grain) * self._grain, cpu_bound(scenario), *spans)
 
     def _by_work(self, work: list[int], capacity: int) -> int:
         """Work with at least some head and some tail must be shared out between the two.
@@ -68,6 +74,16 @@ class Bounds:
         tails = list(accumulate(map(self._tails.__getitem__, longest_first), min))
         lasts = enumerate(range(0, len(longest_first), slots))
         return max((heads[at] + sums[at + 1] - sums[at - k] + tails[at] for k, at in lasts), default=0)
+
+
+def cpu_ticks(scenario: Scenario) -> float:
+    """The CPU time of the tasks whose use has been measured."""
+    return sum(scenario.ticks[task] * share for task, share in scenario.cpu.items())
+
+
+def cpu_bound(scenario: Scenario) -> int:
+    # Less a tick for each task, since a simulation rounds whenever a task's speed changes.
+    return max(int(cpu_ticks(scenario) / scenario.cpus) - len(scenario.cpu), 0) if scenario.cpus else 0
 
 
 def _best_cut(

@@ -8,6 +8,7 @@ from typing import Final
 
 from longpole.core.graph import Graph
 from longpole.core.order import TICKS_PER_SECOND
+from longpole.planning.costs import Estimates
 
 STEPS_PER_SECOND: Final = 1_000_000
 _PARTS_OF_MAKESPAN: Final = 125
@@ -21,6 +22,11 @@ def steps_in(ticks: int) -> int:
 def search_steps(makespan: int) -> int:
     """What a search may spend on a run of so many ticks: under 1% of it, and a second at most."""
     return min(steps_in(makespan) // _PARTS_OF_MAKESPAN, STEPS_PER_SECOND) - _STEPS_TO_LOAD_SEARCH
+
+
+def slowdown(estimates: Estimates) -> int:
+    """How many times as much a simulation costs when it has measured use to count and share out."""
+    return 6 if estimates.cpu or estimates.memory else 1
 
 
 def simulation_steps(graph: Graph) -> int:

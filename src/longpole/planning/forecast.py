@@ -22,7 +22,7 @@ def time_left(snapshot: Snapshot, elapsed: Mapping[int, float]) -> float:
 
     An overdue task is taken to end now.
     """
-    graph, estimates, order, jobs, resources, states, branches, _ = snapshot
+    graph, estimates, order, jobs, resources, states, branches, by_use = snapshot
     ticks = ticks_with_added(graph, estimates)
     if len(order.weights) < len(ticks):
         order = order_by(graph, order.policy, ticks, order.guessed)._replace(first=order.first)
@@ -37,5 +37,6 @@ def time_left(snapshot: Snapshot, elapsed: Mapping[int, float]) -> float:
 
     ended = {task: state for task, state in enumerate(states) if state >= SUCCEEDED}
     to_choose = {task: name for task, name in assumed_branches(graph, ticks, {}).items() if task not in ended}
-    scenario = Scenario(graph, ticks, resources, {**to_choose, **branches}, ended)
+    scenario = Scenario.of(graph, estimates, resources, jobs if by_use else None, by_use)
+    scenario = scenario._replace(ticks=ticks, branches={**to_choose, **branches}, settled=ended)
     return simulate(scenario, order, jobs).makespan / TICKS_PER_SECOND

@@ -8,6 +8,7 @@ from typing import Any, Final
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import UsageError
 from longpole.core.graph import Graph
+from longpole.core.machine import Machine
 from longpole.core.order import POLICIES, TICKS_PER_SECOND, Order, check_policy, remaining_paths
 from longpole.core.resources import Capacities, check_demand, totals
 from longpole.core.topology import longest_lead_ups
@@ -15,8 +16,8 @@ from longpole.core.traits import Kind
 from longpole.core.units import format_duration
 from longpole.planning.amdahl import amdahl
 from longpole.planning.assumptions import assume
-from longpole.planning.bounds import Bounds
-from longpole.planning.budget import simulation_steps
+from longpole.planning.bounds import Bounds, cpu_bound, cpu_ticks
+from longpole.planning.budget import simulation_steps, slowdown
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, ticks_or_defaults
 from longpole.planning.curve import Curve
@@ -32,7 +33,8 @@ _LARGEST_CAP: Final = 100_000
 class Plan:
     """Every figure is computed when it is first read. Times are seconds.
 
-    `jobs=None` takes `recommended_jobs`. `first`, `targets` and `hits` are task indexes. `branches` has the
+    `jobs=None` takes `recommended_jobs`. With `by_use`, `jobs` is the number of CPUs, and tasks are counted by
+    how much of one they use. `first`, `targets` and `hits` are task indexes. `branches` has the
     deciders' last choices, and `assumptions` sentences on what else was taken for granted. `startup` and
     `per_task` are time outside any task, which counts only in `wall_time`. `recent` has tasks' latest
     durations, for `range`.
@@ -57,6 +59,7 @@ class Plan:
         min_gain: float = 0.05,
         cap: int = DEFAULT_CAP,
         cpus: int | None = None,
+        by_use: bool = False,
         label: Callable[[str], str] = lambda name: "",
         recent: Mapping[int, Sequence[float]] | None = None,
     ) -> None:
@@ -82,6 +85,7 @@ class Plan:
         self._cap = cap
         self._recent = recent or {}
         self.cpus = cpus
+        self.by_use = by_use
         self.label = label
         self._most_jobs = max(cap, cpus or 1) if cap == DEFAULT_CAP else cap
 
@@ -156,8 +160,7 @@ class Plan:
     @cached_property
     def cpu_cost(self) -> float:
         """The CPU time of the tasks whose use has been measured."""
-        ticks = self._scenario.ticks
-        return sum(ticks[task] * share for task, share in self._estimates.cpu.items()) / TICKS_PER_SECOND
+        return cpu_ticks(self._scenario) / TICKS_PER_SECOND
 
     @cached_property
     def costs(self) -> dict[str, float]:
@@ -194,7 +197,7 @@ class Plan:
     @cached_property
     def order(self) -> Order:
         """The order that a run with the same inputs follows."""
-        return self._choose(self.policy, self.jobs)
+        return self._choose(self.policy)
 
     @cached_property
     def makespan(self) -> float:
@@ -231,13 +234,13 @@ class Plan:
     @cached_property
     def lower_bound(self) -> float:
         """No order ends sooner on this many jobs, and perhaps none so soon."""
-        return max(Bounds(self._scenario).on(self.jobs), self._cpu_bound) / TICKS_PER_SECOND
+        return Bounds(self._scenario).on(self.jobs) / TICKS_PER_SECOND
 
     @cached_property
     def schedule(self) -> list[ScheduledTask]:
         """In order of starting. Cache hits and groups take no time, and pruned tasks are left out."""
-        graph, ticks, (_, ends, started, slowed) = self.graph, self._scenario.ticks, self._simulated
-        starts = [slowed.get(task, end - ticks[task]) for task, end in enumerate(ends)]
+        graph, ticks, (_, ends, started, _) = self.graph, self._scenario.ticks, self._simulated
+        starts = [self._simulated.start_of(task, ticks) for task in range(len(ends))]
         in_slots = set(started)
         tasks = [task for task in graph.order if task not in in_slots and ends[task] != NEVER] + started
         tasks.sort(key=starts.__getitem__)
@@ -259,7 +262,9 @@ class Plan:
     @cached_property
     def curve(self) -> dict[int, float]:
         """The makespan by number of jobs. The counts other than `jobs` share one budget for search."""
-        points = {**self._curve.points(), self.jobs: self._simulated.makespan}
+        points = self._curve.points()
+        if not self.counts_by_use:
+            points[self.jobs] = self._simulated.makespan
         return {jobs: ticks / TICKS_PER_SECOND for jobs, ticks in sorted(points.items())}
 
     @cached_property
@@ -267,7 +272,11 @@ class Plan:
         """Every policy on this many jobs."""
         outcomes = {}
         for policy in POLICIES:
-            schedule = self._simulated if policy == self.policy else self._simulate(policy, self.jobs)
+            schedule = (
+                self._simulated
+                if policy == self.policy
+                else simulate(self._scenario, self._choose(policy), self.jobs)
+            )
             reached = schedule.end_of(self._awaited) if self._awaited else schedule.makespan
             outcomes[policy] = PolicyTimes(schedule.makespan / TICKS_PER_SECOND, reached / TICKS_PER_SECOND)
         return outcomes
@@ -280,19 +289,25 @@ class Plan:
             self._path,
             self._estimates.guessed,
             self._simulated.makespan,
+            self._steps_each,
             self._makespan_if_halved,
         )
 
-    counts_by_use = False
-    rates: Sequence[str] = ()
-
     @cached_property
-    def capacities(self) -> dict[str, float]:
-        return {**totals(self.resources), "cpu": self.jobs}
+    def held(self) -> dict[int, Mapping[str, float]]:
+        """By task index, the resources that each task is counted as using while it runs."""
+        held: dict[int, Mapping[str, float]] = {}
 
-    def held(self, task: int) -> dict[str, float]:
-        asked = {"cpu": 1, **self.graph.traits(task).resources}
-        return {name: min(amount, self.capacities[name]) for name, amount in asked.items() if amount}
+        def note(machine: Machine, task: int) -> None:
+            held[task] = machine.held(task) or {"cpu": 1}
+
+        simulate(self._scenario, self.order, self.jobs, note)
+        return held
+
+    @property
+    def counts_by_use(self) -> bool:
+        """Whether the plan differs from one on `jobs` jobs."""
+        return self.by_use and bool(self._estimates.cpu)
 
     # What the figures rest on
 
@@ -339,9 +354,8 @@ class Plan:
 
     @cached_property
     def _scenario(self) -> Scenario:
-        ticks = ticks_or_defaults(self.graph, self._estimates)
-        scenario = assume(self.graph, ticks, self.resources, self._hits, self._last_branches)
-        return scenario._replace(cpu=self._estimates.cpu, cpus=self.cpus)
+        scenario = Scenario.of(self.graph, self._estimates, self.resources, self.cpus, self.by_use)
+        return assume(scenario, self._hits, self._last_branches)
 
     @cached_property
     def _remaining(self) -> list[int]:
@@ -350,10 +364,6 @@ class Plan:
     @cached_property
     def _critical_ticks(self) -> int:
         return max(self._remaining, default=0)
-
-    @cached_property
-    def _cpu_bound(self) -> int:
-        return int(self.cpu_cost * TICKS_PER_SECOND / self.cpus) if self.cpus else 0
 
     @cached_property
     def _path(self) -> list[int]:
@@ -376,28 +386,38 @@ class Plan:
         graph, ticks = self.graph, self._scenario.ticks
         slotless = [task for task, rule in graph.rules.items() if rule.traits.resources.get("cpu") == 0]
         work = sum(ticks) - sum(map(ticks.__getitem__, slotless))
-        return Curve(
-            lambda jobs: self._simulate(self.policy, jobs, 1 / self._most_jobs).makespan,
-            lambda jobs: max(self._critical_ticks, work // jobs, self._cpu_bound),
-            self._most_jobs,
-            2 * simulation_steps(graph),
-        )
+        least = max(self._critical_ticks, cpu_bound(self._scenario))
+        on_fixed_jobs = self._scenario._replace(by_use=False)
 
-    def _choose(self, policy: str, jobs: int, effort: float = 1, estimates: Estimates | None = None) -> Order:
+        def makespan_on(jobs: int) -> int:
+            return simulate(
+                on_fixed_jobs, self._choose(self.policy, 1 / self._most_jobs, jobs=jobs), jobs
+            ).makespan
+
+        return Curve(makespan_on, lambda jobs: max(least, work // jobs), self._most_jobs, self._steps_each)
+
+    @cached_property
+    def _steps_each(self) -> int:
+        """What it costs to choose an order and simulate it."""
+        return 2 * simulation_steps(self.graph) * slowdown(self._estimates)
+
+    def _choose(
+        self, policy: str, effort: float = 1, estimates: Estimates | None = None, jobs: int | None = None
+    ) -> Order:
+        """With `jobs`, for that fixed number instead of the plan's own."""
         return choose_order(
             self.graph,
             estimates or self._estimates,
             policy,
-            jobs,
+            jobs or self.jobs,
             self.resources,
             self._first,
             branches=self._last_branches,
             hits=lambda: self._hits,
             effort=effort,
+            cpus=self.cpus,
+            by_use=self.by_use and jobs is None,
         )
-
-    def _simulate(self, policy: str, jobs: int, effort: float = 1) -> Schedule:
-        return simulate(self._scenario, self._choose(policy, jobs, effort), jobs)
 
     def _makespan_if_halved(self, tasks: list[int]) -> int:
         ticks = list(self._scenario.ticks)
@@ -405,7 +425,7 @@ class Plan:
         for task in tasks:
             ticks[task] = estimated[task] = ticks[task] // 2
         estimates = self._estimates._replace(ticks=estimated)
-        adapted = self._choose(self.policy, self.jobs, 0.25 / MOST_CANDIDATES, estimates)
+        adapted = self._choose(self.policy, 0.25 / MOST_CANDIDATES, estimates)
         scenario = self._scenario._replace(ticks=ticks)
         return min(simulate(scenario, order, self.jobs).makespan for order in (adapted, self.order))
 

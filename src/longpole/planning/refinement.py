@@ -27,7 +27,9 @@ class Refiner:
 
     def __init__(self, scenario: Scenario, jobs: int, first: Collection[int], working: Sequence[int]) -> None:
         self._scenario = scenario
-        self._mirror = Scenario(_mirrored(scenario.graph, set(working)), scenario.ticks, scenario.resources)
+        self._mirror = scenario._replace(
+            graph=_mirrored(scenario.graph, set(working)), branches={}, settled={}
+        )
         self._jobs = jobs
         self._first = first
         self._working = working
@@ -89,7 +91,7 @@ class Refiner:
         chain, time = [], schedule.makespan
         while time:
             chain.append(task := ending_at[time])
-            time -= ticks[task]
+            time = schedule.start_of(task, ticks)
         late = self._random.choice(chain)
         others = self._random.choices(self._working, k=6)
         other = max(others, key=lambda task: ticks[task] if ticks[task] < ticks[late] else -1)

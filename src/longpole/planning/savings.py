@@ -9,7 +9,7 @@ from heapq import nlargest
 from typing import Final
 
 from longpole.core.order import TICKS_PER_SECOND
-from longpole.planning.budget import STEPS_PER_SECOND, simulation_steps
+from longpole.planning.budget import STEPS_PER_SECOND
 from longpole.planning.families import numbered_alike
 from longpole.planning.figures import Saving
 from longpole.planning.simulation import Scenario
@@ -24,10 +24,11 @@ def savings(
     path: Sequence[int],
     guessed: Container[int],
     makespan: int,
+    steps_each: int,
     makespan_if_halved: Callable[[list[int]], int],
 ) -> list[Saving]:
     """The largest first. `path` is the critical path. What a guess would save is not worth saying."""
-    affordable = _MOST_STEPS // (2 * simulation_steps(scenario.graph))
+    affordable = _MOST_STEPS // steps_each
     if not affordable:
         return []
     found = []

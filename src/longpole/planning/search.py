@@ -39,7 +39,7 @@ def search(
     if steps < each:
         return baseline
     bound = Bounds(scenario).on(jobs)
-    if start.schedule.makespan == bound:
+    if start.schedule.makespan <= bound:
         return baseline
     sampling_steps = min(steps // 2, _MOST_SAMPLES * (_MOST_FINALISTS + 2) * each) if spreads else 0
     if spreads and sampling_steps < _FEWEST_SAMPLES * 3 * each:

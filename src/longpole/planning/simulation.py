@@ -1,16 +1,17 @@
 """Drives the scheduler on a virtual clock of whole ticks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
 from math import inf
 from types import MappingProxyType
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
 from longpole.core.graph import Graph
 from longpole.core.machine import Machine
-from longpole.core.order import Order
+from longpole.core.order import TICKS_PER_SECOND, Order
 from longpole.core.resources import Capacities
 from longpole.core.states import SKIPPED, SUCCEEDED
+from longpole.planning.costs import Estimates, ticks_or_defaults
 
 NEVER: Final = -1
 _TASK_BITS: Final = 32
@@ -27,7 +28,22 @@ class Scenario(NamedTuple):
     settled: Mapping[int, int] = MappingProxyType({})  # Tasks that end at once and in no slot, in this state.
     pruned: frozenset[int] = frozenset()  # The tasks that those choices are known to skip.
     cpu: Mapping[int, float] = MappingProxyType({})  # The CPUs that each task was measured to keep busy.
+    memory: Mapping[int, int] = MappingProxyType({})  # Its measured peak.
     cpus: int | None = None  # That exist.
+    by_use: bool = False  # Tasks are counted by the CPU that they use, and the job count is the CPUs.
+
+    @classmethod
+    def of(
+        cls, graph: Graph, estimates: Estimates, resources: Capacities, cpus: int | None, by_use: bool
+    ) -> Self:
+        """Everything goes as estimated."""
+        ticks = ticks_or_defaults(graph, estimates)
+        return cls(
+            graph, ticks, resources, cpu=estimates.cpu, memory=estimates.memory, cpus=cpus, by_use=by_use
+        )
+
+    def expected(self, task: int) -> tuple[float | None, int | None]:
+        return self.cpu.get(task), self.memory.get(task)
 
 
 class Schedule(NamedTuple):
@@ -36,20 +52,34 @@ class Schedule(NamedTuple):
     started: list[int]  # The tasks that took a slot, in order.
     slowed: Mapping[int, int]  # When each task started that took longer than its ticks, for want of a CPU.
 
+    def start_of(self, task: int, ticks: Sequence[int]) -> int:
+        return self.slowed.get(task, self.ends[task] - ticks[task])
+
     def end_of(self, tasks: Iterable[int]) -> int:
         """When the last of these tasks ends."""
         return max([0, *map(self.ends.__getitem__, tasks)])
 
 
-def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
+def simulate(
+    scenario: Scenario, order: Order, jobs: int, on_start: Callable[[Machine, int], object] | None = None
+) -> Schedule:
     """Tasks that end at the same instant all end before any starts."""
-    graph, ticks, resources, branches, settled, _, cpu, cpus = scenario
-    machine = Machine(graph, order, jobs, resources, checks=settled.__contains__ if settled else None)
+    ticks, branches, settled, cpus = scenario.ticks, scenario.branches, scenario.settled, scenario.cpus
+    machine = Machine(
+        scenario.graph,
+        order,
+        jobs,
+        scenario.resources,
+        checks=settled.__contains__ if settled else None,
+        expected=scenario.expected if scenario.memory or (scenario.cpu and scenario.by_use) else None,
+        by_use=scenario.by_use,
+    )
     take, end, aside, notices = machine.take, machine.end, machine.aside, machine.notices
     ends = [NEVER] * len(ticks)
     started: list[int] = []
     running: list[int] = []  # A heap of end times, each with its task in the low bits.
-    sharing = _CpuSharing(scenario, cpus, ends) if cpu and cpus else None
+    sharing = _CpuSharing(scenario, cpus, ends) if scenario.cpu and cpus else None
+    refills: list[tuple[int, str, int]] = []  # A heap of the times at which what was taken of a rate is back.
     machine.instant = now = 0
     while True:
         if aside or notices:
@@ -58,12 +88,21 @@ def simulate(scenario: Scenario, order: Order, jobs: int) -> Schedule:
             started.append(task)
             ends[task] = finish = now + ticks[task]
             heappush(running, finish << _TASK_BITS | task)
-        if not running:
+            if on_start:
+                on_start(machine, task)
+        while machine.spent:
+            _, name, amount = machine.spent.pop()
+            heappush(refills, (now + machine.rates[name].seconds * TICKS_PER_SECOND, name, amount))
+        if not (running or (refills and machine.has_ready)):
             return Schedule(now, ends, started, sharing.slowed if sharing else {})
         if sharing:
             sharing.share_out(running, now)
-        machine.instant = now = running[0] >> _TASK_BITS
-        last_of_instant = running[0] | _TASK_MASK
+        now = running[0] >> _TASK_BITS if running else refills[0][0]
+        while refills and refills[0][0] <= now:
+            now, name, amount = heappop(refills)
+            machine.refill(name, amount)
+        machine.instant = now
+        last_of_instant = now << _TASK_BITS | _TASK_MASK
         while running and running[0] <= last_of_instant:
             task = heappop(running) & _TASK_MASK
             if branches and task in branches:

@@ -174,6 +174,7 @@ class Launch:
             self.resources,
             fail_fast=choices.fail_fast,
             checks=checks,
+            expected=(lambda task: self._estimator.usage(program.graph.names[task])) if store else None,
             by_use=by_use,
         )
         if store:
@@ -213,6 +214,8 @@ class Launch:
             self._first,
             branches=branches,
             hits=hits,
+            cpus=self.cpus,
+            by_use=self.by_use,
         )
 
     def _settle_order(self) -> None:

@@ -70,6 +70,7 @@ def make_plan(
         startup=startup,
         per_task=per_command,
         cpus=cpus,
+        by_use=choices.jobs is None,
         recent=recent,
         label=program.label_of,
         **settings,

@@ -49,6 +49,7 @@ class Attempted(NamedTuple):
     outcome: str  # "succeeded", "failed" or "cancelled".
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    starved_seconds: float = 0.0  # How much longer it took for having to wait for a CPU.
     error: str = ""
     traceback: str = ""
     input_size: int | None = None

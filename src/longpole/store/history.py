@@ -70,7 +70,12 @@ class History:
             if attempt.outcome != "succeeded":
                 continue
             count += 1
-            name, version, seconds = attempt.name, attempt.version, attempt.duration
+            # A plan works out by itself how tasks slow each other down, so that must not be learnt as well.
+            name, version, seconds = (
+                attempt.name,
+                attempt.version,
+                max(attempt.duration - attempt.starved_seconds, 0.0),
+            )
             known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, ()))
             is_same = known and known[2] == version
             durations[name] = recent = (

@@ -49,7 +49,7 @@ class RunRecord(NamedTuple):
     status: str  # "succeeded", "failed", "cancelled", "running", or "died".
     started: float  # Unix seconds.
     duration: float
-    jobs: int | None  # None if tasks were counted by the CPU that they use.
+    jobs: int
     policy: str
     resources: Mapping[str, int | Sequence[str]]
     targets: Sequence[str]
@@ -57,3 +57,4 @@ class RunRecord(NamedTuple):
     tasks: Sequence[TaskRecord]  # In order of declaration.
     ids: Mapping[str, TaskId] = MappingProxyType({})  # As in `Graph`.
     cpus: int | None = None  # That the run could use, if it ran on one machine.
+    by_use: bool = False  # No job count was given, so tasks were counted by the CPU that they use.

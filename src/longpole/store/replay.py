@@ -135,7 +135,18 @@ def replay(run: Run, status: str, facts: Iterable[Fact]) -> RunRecord:
     if status == "running":  # The clock may have been set meanwhile, so it only adds the latest moments.
         duration = max(duration, min(time.time() - run.started, duration * _MOST_SINCE_ALIVE + 1))
     targets, _, params, _ = run.request
-    jobs = None if counts_by_use else run.jobs
     return RunRecord(
-        run.id, status, run.started, duration, jobs, policy, run.resources, targets, params, tasks, ids, cpus
+        run.id,
+        status,
+        run.started,
+        duration,
+        run.jobs,
+        policy,
+        run.resources,
+        targets,
+        params,
+        tasks,
+        ids,
+        cpus,
+        counts_by_use,
     )

@@ -145,6 +145,7 @@ class PastRun:
             policy=policy,
             resources=record.resources,
             cpus=record.cpus,
+            by_use=record.by_use,
         )
 
 

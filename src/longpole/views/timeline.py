@@ -33,7 +33,7 @@ class Timeline:
         graph, cached, spans = plan.graph, set(plan.cached), {}
         for name, start, end in plan.schedule:
             if name not in cached and graph.traits(task := graph.index[name]).kind is Kind.WORK:
-                spans[task] = [Span(start, end, plan.held(task))]
+                spans[task] = [Span(start, end, plan.held[task])]
         return cls(graph, spans)
 
     @cached_property

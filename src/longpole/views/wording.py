@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from longpole.store.records import RunRecord
 
 _ABOUT_EQUAL: Final = 1.03
+_WORTH_TUNING: Final = 1.1
 _NEARLY_FULL: Final = 0.9
 _OUTCOMES: Final = {
     "succeeded": "succeeded in",
@@ -45,8 +46,8 @@ def titled(name: str, label: str) -> str:
     return printable(f"{name} [{label}]" if label else name)
 
 
-def on_jobs(jobs: int | None, cpus: int | None) -> str:
-    return f"on {counted(jobs, 'job') if jobs else counted(cpus or 1, 'CPU')}"
+def on_jobs(jobs: int, by_use: bool) -> str:
+    return f"on {counted(jobs, 'CPU' if by_use else 'job')}"
 
 
 def no_log(task: str) -> str:
@@ -84,13 +85,13 @@ def long_pole_steps(plan: "Plan", most: int = 9, show: Callable[[str], str] = pr
 
 def run_headline(record: "RunRecord") -> str:
     took = f"{_OUTCOMES[record.status]} {format_duration(record.duration)}"
-    return f"Run {record.id} {took} {on_jobs(record.jobs, record.cpus)}"
+    return f"Run {record.id} {took} {on_jobs(record.jobs, record.by_use)}"
 
 
 def plan_headline(plan: "Plan") -> str:
     if not len(plan.graph):
         return "There are no tasks to run"
-    return f"About {format_duration(plan.wall_time)} on {counted(plan.jobs, 'job')}"
+    return f"About {format_duration(plan.wall_time)} {on_jobs(plan.jobs, plan.counts_by_use)}"
 
 
 def likely_range(plan: "Plan") -> str:
@@ -106,15 +107,14 @@ def limit(plan: "Plan") -> list[str]:
         cause = "The long pole sets the time"
     elif plan.cpus and plan.cpu_cost >= _NEARLY_FULL * plan.cpus * plan.makespan:
         cause = "The CPUs set the time"
-    elif (
-        min(plan.curve.values()) < 0.98 * plan.makespan
-        or plan.total_cost >= _NEARLY_FULL * plan.jobs * plan.makespan
+    elif min(plan.curve.values()) < 0.98 * plan.makespan or (
+        not plan.counts_by_use and plan.total_cost >= _NEARLY_FULL * plan.jobs * plan.makespan
     ):
         cause = "The number of jobs sets the time"
     else:
         cause = "Tasks wait for jobs or resources"
     bound = format_duration(plan.lower_bound + plan.overhead)
-    if plan.makespan <= plan.lower_bound:
+    if plan.makespan == plan.lower_bound:
         return [f"{cause}; no order is faster."]
     if bound == format_duration(plan.wall_time):
         return [f"{cause}; no order is noticeably faster."]
@@ -144,6 +144,14 @@ def jobs_advice(plan: "Plan") -> str:
     if not plan.makespan or plan.is_guesswork:
         return ""
     best = plan.recommended_jobs
+    if plan.counts_by_use:
+        saving = plan.makespan - plan.curve[best]
+        is_better = plan.makespan > _WORTH_TUNING * plan.curve[best]
+        return (
+            f"-j {best} would save about {format_duration(saving)}."
+            if is_better
+            else "There is no need for -j."
+        )
     if best > plan.jobs and (saving := plan.makespan - plan.curve[best]) > 0:
         return f"{counted(best, 'job')} would save about {format_duration(saving)}."
     if best < plan.jobs and plan.curve[best] <= _ABOUT_EQUAL * plan.makespan:

@@ -1,8 +1,9 @@
 """The data that a page embeds, and its script draws. A task's id is its index. Unset fields are left out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Final
 
+from longpole.core.resources import rates, totals
 from longpole.core.traits import Kind
 from longpole.core.units import format_size
 from longpole.planning.amdahl import amdahl
@@ -96,6 +97,7 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
     skipped = {task for task in path if own[task]["state"] == "skipped"}
     critical = timeline.spans.keys() & path
     steps = {step for step in path_edges(graph, edges, path) if skipped.isdisjoint(step)}
+    rated = rates(plan.resources)
     tasks: list[Fields] = []
     junctions: list[Fields] = []
     for task, incoming in edges.items():
@@ -105,7 +107,7 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
             continue
         fields = {**own[task], "critical": task in critical or None}
         if task in timeline.spans:
-            fields |= _timing(timeline, task) | {"slack": plan.slack[graph.names[task]]}
+            fields |= _timing(timeline, task, rated) | {"slack": plan.slack[graph.names[task]]}
         tasks.append(item | {"name": printable(graph.names[task])} | _tidy(fields))
     return {
         "kind": kind,
@@ -117,9 +119,10 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
             {"tasks": [graph.index[name] for name in conflict.tasks], "path": printable(conflict.path)}
             for conflict in plan.conflicts
         ],
-        "capacities": plan.capacities,
-        "rates": plan.rates,
-        "countsByUse": plan.counts_by_use,
+        "capacities": {name: total for name, total in totals(plan.resources).items() if name not in rated}
+        | {"cpu": plan.jobs},
+        "rates": list(rated),
+        "countsByUse": plan.by_use if kind == "report" else plan.counts_by_use,
     }
 
 
@@ -150,16 +153,17 @@ def _bars(timeline: Timeline, task: int) -> list[Fields]:
     ]
 
 
-def _timing(timeline: Timeline, task: int) -> Fields:
+def _timing(timeline: Timeline, task: int, rated: Container[str]) -> Fields:
     ready, need = timeline.last_needs[task]
+    asked = timeline.graph.traits(task).resources
     attempts, queued = _bars(timeline, task), ready
     for fields, span in zip(attempts, timeline.spans[task], strict=True):
         fields["queued"], queued = _rounded(queued), span.end
-        if span.held != {"cpu": 1}:
-            fields["held"] = dict(span.held)
+        if (held := {**span.held, **{name: asked[name] for name in asked if name in rated}}) != {"cpu": 1}:
+            fields["held"] = held
     resources = [
         f"{name} {format_size(amount) if name == 'memory' else amount}"
-        for name, amount in sorted(timeline.graph.traits(task).resources.items())
+        for name, amount in sorted(asked.items())
     ]
     return {
         "attempts": attempts,

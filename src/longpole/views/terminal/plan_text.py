@@ -12,6 +12,7 @@ from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import (
     free_tally,
     is_still_falling,
+    jobs_advice,
     likely_range,
     limit,
     long_pole_steps,
@@ -82,7 +83,10 @@ def _jobs(plan: Plan, room: int) -> Iterator[str]:
     beyond = " More may be faster still; try --cap." * is_still_falling(plan, recommended)
     is_unmeasured = not plan.cpu_cost and 1 < (plan.cpus or 1) < recommended
     caveat = f", if tasks mostly wait: there are {plan.cpus} CPUs" * is_unmeasured
-    yield f"{recommended} recommended (-j auto){caveat}.{beyond}"
+    if plan.counts_by_use:
+        yield f"{jobs_advice(plan)} The best fixed number (-j auto) is {recommended}.{beyond}"
+    else:
+        yield f"{recommended} recommended (-j auto){caveat}.{beyond}"
     counts = dict.fromkeys([recommended, plan.jobs, 1, 2, 4, 8, 16, max(curve)])
     points = {
         jobs: f"-j{jobs} {format_duration(curve[jobs] + plan.overhead)}" for jobs in counts if jobs in curve

@@ -21,7 +21,7 @@ _LEAST_GAIN: Final = 0.15
 
 def critical_path(run: Launch, progress: Progress) -> list[str]:
     """One line, or none if nothing ran."""
-    actual = _measured(run, progress, run.jobs)
+    actual = _measured(run, progress)
     steps = long_pole_steps(actual, _MOST_STEPS_SHOWN, lambda name: titled(name, actual.label(name)))
     return [f"Critical path, {format_duration(actual.critical_cost)}: {' -> '.join(steps)}"] if steps else []
 
@@ -30,7 +30,7 @@ def advice(run: Launch, progress: Progress, finished: RunFinished) -> list[str]:
     """The one change that would save most, if that is much."""
     if finished.status != "succeeded" or len(run.program.graph.names) > _MOST_TASKS_SIMULATED:
         return []
-    saved, change = max(_changes(_measured(run, progress, run.jobs)), default=(0.0, ""))
+    saved, change = max(_changes(_measured(run, progress)), default=(0.0, ""))
     return (
         [f"Advice: {change} would save about {format_duration(saved)}."]
         if saved >= _LEAST_GAIN * finished.duration
@@ -38,7 +38,7 @@ def advice(run: Launch, progress: Progress, finished: RunFinished) -> list[str]:
     )
 
 
-def _measured(run: Launch, progress: Progress, jobs: int) -> Plan:
+def _measured(run: Launch, progress: Progress) -> Plan:
     graph, spent = run.program.graph, progress.spent
     ticks = [to_ticks(spent.get(name, 0.0)) for name in graph.names]
     cpu = {
@@ -47,11 +47,12 @@ def _measured(run: Launch, progress: Progress, jobs: int) -> Plan:
     return Plan(
         graph,
         Estimates(ticks, (), {}, cpu),
-        jobs=jobs,
+        jobs=run.jobs,
         policy="critical-path",
         resources=run.resources,
         branches=progress.branches,
         cpus=run.cpus,
+        by_use=run.by_use,
         label=run.program.label_of,
     )
 
