@@ -82,8 +82,7 @@ def cpu_ticks(scenario: Scenario) -> float:
 
 
 def cpu_bound(scenario: Scenario) -> int:
-    # Less a tick for each task, since a simulation rounds whenever a task's speed changes.
-    return max(int(cpu_ticks(scenario) / scenario.cpus) - len(scenario.cpu), 0) if scenario.cpus else 0
+    return int(cpu_ticks(scenario) / scenario.cpus) if scenario.cpus else 0
 
 
 def _best_cut(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from heapq import heappop, heappush
-from math import inf
+from math import ceil, inf
 from types import MappingProxyType
 from typing import Final, NamedTuple, Self
 
@@ -140,7 +140,7 @@ class _CpuSharing:
             if (change := before.get(task, 1.0) / speeds.get(task, 1.0)) != 1:
                 if task not in self.slowed:
                     self.slowed[task] = ends[task] - self._ticks[task]
-                ends[task] = now + round((ends[task] - now) * change)
+                ends[task] = now + ceil((ends[task] - now) * change)
         running[:] = sorted([ends[task] << _TASK_BITS | task for task in tasks])
 
     def _fair_part(self, wants: list[float]) -> float:
