@@ -107,6 +107,28 @@ def test_a_program_installed_earlier_on_the_tasks_path_is_used_at_once(runner, t
     assert runner.value("echo builtin", env=env) == "builtin"
 
 
+def test_the_first_program_on_path_runs_or_fails_as_under_bash(runner, tmp_path):
+    env = {"HOME": str(tmp_path), "PATH": f"~/first:{tmp_path}/second"}
+    write_script(tmp_path / "second/tool", "#!/bin/sh\necho second")
+    write_script(tmp_path / "first/tool", "#!/bin/sh\necho first")
+    assert runner.value("tool", env=env) == runner.value("tool; true", env=env) == "first"
+    write_script(tmp_path / "first/tool", "echo bare")
+    assert runner.value("tool", env=env) == "bare"
+    write_script(tmp_path / "first/tool", "#!/no/such/interpreter")
+    with pytest.raises(CommandFailed, match=r"#! line of '.*first/tool'"):
+        runner.run("tool", env=env)
+    write_script(tmp_path / "first/tool", "", 0o644)
+    assert runner.value("tool", env=env) == "second"
+
+
+def test_a_declared_cpu_sets_thread_counts_that_are_not_set(project, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    show = 'echo "${OMP_NUM_THREADS-unset} $MKL_NUM_THREADS" > "$0"'
+    project.tasks({"declared": {"run": show, "resources": {"cpu": 3}}, "plain": {"run": show}})
+    project.run("-j4", env={"MKL_NUM_THREADS": "7"})
+    assert (project.read("declared"), project.read("plain")) == ("3 7\n", "unset 7\n")
+
+
 def test_a_script_without_an_interpreter_line_runs(runner, cwd, tmp_path):
     write_script(tmp_path / cwd / "bare", "echo $1")
     assert runner.value("./bare word", cwd=cwd) == "word"
@@ -121,10 +143,18 @@ def test_a_script_without_an_interpreter_line_runs(runner, cwd, tmp_path):
         ("python3", "import sys; print(sys.argv[1])"),
         ("python3 -u -c", "import sys; print(sys.argv[1])"),
         ("perl", "print $ARGV[0]"),
+        ("perl -w", "print $ARGV[0]"),
+        ("node", "console.log(process.argv[1])"),
+        ("ruby", "print ARGV[0]"),
+        ("lua", "print(arg[1])"),
+        ("php", "echo $argv[1];"),
     ],
 )
 def test_other_shells(runner, shell, script):
-    assert runner.value(script, shell=shell, args=["a b"]) == "a b"
+    if not shutil.which(shell.split()[0]):
+        pytest.skip(f"{shell} is not installed")
+    for argument in ("a b", "-v", "--version"):
+        assert runner.value(script, shell=shell, args=[argument]) == argument
 
 
 @pytest.mark.parametrize(

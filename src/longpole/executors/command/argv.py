@@ -43,12 +43,13 @@ _SHELL_OPTIONS: Final = {
     "ash": ["-e"],
 }
 _SCRIPT_OPTIONS: Final = {
-    "node": "-e",
-    "perl": "-e",
-    "ruby": "-e",
-    "Rscript": "-e",
-    "julia": "-e",
-    "lua": "-e",
+    **dict.fromkeys(("node", "nodejs", "perl", "ruby", "Rscript", "julia", "lua"), "-e"),
+    "php": "-r",
+}
+# These go on reading options after the script, up to this word. Lua takes the next word for a file to run.
+_END_OF_OPTIONS: Final = {
+    **dict.fromkeys(("node", "nodejs", "perl", "ruby", "julia", "php"), "--"),
+    "lua": os.devnull,
 }
 _LONG_SCRIPT_OPTIONS: Final = ("--eval", "--command", "-Command")
 
@@ -106,20 +107,20 @@ def _expand(script: str, environment: Environment) -> list[str] | None:
 
 def shell_argv(command: Command, name: str) -> list[str]:
     """The command under its shell. The task's name is `$0`, which shells put in their messages."""
-    words, takes_name = _shell(command.shell or "bash", os.environ.get("PATH", os.defpath))
-    return [*words, command.script, *([name] if takes_name else []), *command.args]
+    before, after = _shell(command.shell or "bash", os.environ.get("PATH", os.defpath))
+    return [*before, command.script, *([name] if after is None else after), *command.args]
 
 
 @cache
-def _shell(typed: str, search_path: str) -> tuple[list[str], bool]:
-    """The words that come before a script, and whether `$0` comes after it."""
+def _shell(typed: str, search_path: str) -> tuple[list[str], list[str] | None]:
+    """The words before a script, and those between it and its arguments: None stands for `$0`."""
     try:
         words = shlex.split(typed)
     except ValueError as error:
         raise TaskError(f"cannot read the shell {typed!r}: {str(error).lower()}") from None
     if not words:
         raise TaskError("the shell is empty; name a program, such as zsh")
-    names = [os.path.basename(word) for word in words]
+    names = [os.path.basename(word).rstrip("0123456789.") for word in words]  # As in perl5.36.
     is_shell = any(name in _SHELL_OPTIONS for name in names)
     if len(words) == 1:
         words += _SHELL_OPTIONS.get(names[0], [])
@@ -132,4 +133,6 @@ def _shell(typed: str, search_path: str) -> tuple[list[str], bool]:
         is_shell or (short_option not in ("e", "E", "r") and last not in _LONG_SCRIPT_OPTIONS)
     ):
         words.append(next((_SCRIPT_OPTIONS[name] for name in names if name in _SCRIPT_OPTIONS), "-c"))
-    return words, is_shell
+    return words, None if is_shell else [_END_OF_OPTIONS[name] for name in names if name in _END_OF_OPTIONS][
+        :1
+    ]

@@ -20,6 +20,15 @@ from longpole.model.spec import Command
 # Left free for the rest of the runner: the store, logs, imports.
 _SPARE_DESCRIPTORS: Final = 4
 _PAUSE: Final = 0.005
+# Numerical libraries start a thread for each CPU unless these say otherwise.
+_THREAD_COUNTS: Final = (
+    b"OMP_NUM_THREADS",
+    b"OPENBLAS_NUM_THREADS",
+    b"MKL_NUM_THREADS",
+    b"BLIS_NUM_THREADS",
+    b"VECLIB_MAXIMUM_THREADS",
+    b"NUMEXPR_NUM_THREADS",
+)
 
 
 class Launcher:
@@ -115,6 +124,8 @@ class Launcher:
                     environment[os.fsencode(name)] = os.fsencode(text)
             except UnicodeEncodeError as error:
                 raise TaskError(f"variable '{name}' cannot be passed to a program: {error}") from None
+        if attempt.job.traits.resources.get("cpu"):
+            return dict.fromkeys(_THREAD_COUNTS, environment[b"cpu"]) | environment
         return environment
 
     def _open_pipe(self) -> tuple[int, int]:

@@ -44,7 +44,7 @@ def start(command: Command, name: str, setting: Setting) -> int:
 
     The caller reaps it. The only `OSError` is one of `SHORTAGES`.
     """
-    folder, environment = setting.folder, setting.environment
+    environment = setting.environment
     own_session = not command.interactive
     argv: Sequence[str] = ()
     try:
@@ -60,7 +60,7 @@ def start(command: Command, name: str, setting: Setting) -> int:
     except OSError as error:
         if error.errno in SHORTAGES:
             raise
-        raise _explain(error, argv, folder, environment) from None
+        raise _explain(error, argv, setting) from None
     except ValueError as error:
         for variable, value in environment.items():
             if b"\0" in value:
@@ -104,13 +104,16 @@ def _find_program(name: str, setting: Setting) -> str:
     if "/" in name:
         return name
     for folder in os.fsdecode(setting.environment.get(b"PATH", os.defpath.encode())).split(":"):
+        if folder.partition("/")[0] == "~" and (home := setting.environment.get(b"HOME")):
+            folder = os.fsdecode(home) + folder[1:]
         path = os.path.join(setting.folder, os.path.expanduser(folder), name)
         if os.access(path, os.X_OK) and os.path.isfile(path):
             return path
     return name
 
 
-def _explain(error: OSError, argv: Sequence[str], folder: str, environment: Environment) -> TaskError:
+def _explain(error: OSError, argv: Sequence[str], setting: Setting) -> TaskError:
+    folder, environment = setting.folder, setting.environment
     if not os.path.isdir(folder):
         problem = "is not a folder" if os.path.exists(folder) else "does not exist"
         return TaskError(f"cwd '{folder}' {problem}")
@@ -122,7 +125,7 @@ def _explain(error: OSError, argv: Sequence[str], folder: str, environment: Envi
         largest = max(sizes, key=sizes.__getitem__)
         size = format_size(sizes[largest])
         return TaskError(f"{largest} is too large to pass to a program ({size}); {_USE_A_FILE}")
-    program = argv[0]
+    program = _find_program(argv[0], setting)
     path = os.path.join(folder, program) if "/" in program else None
     if error.errno in (errno.ENOENT, errno.ENOTDIR):
         if path and os.path.exists(path):
