@@ -1,6 +1,7 @@
 """Graphs on a Dask cluster on this machine, side by side with Dask's own `client.get` on the same cluster."""
 
 import json
+import logging
 import os
 import tempfile
 import time
@@ -182,4 +183,37 @@ def feeding(_):
     row("With `store=`", took, "no overhead", 4, at_most=True)
 
 
-BENCHMARKS = [no_ops, replays, large_value, coordinator, feeding]
+def grow_and_run(ours, minimum):
+    """Seconds from a new cluster that has `minimum` workers to the end of the last task."""
+    from distributed import Client, LocalCluster
+
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with (
+        LocalCluster(
+            n_workers=minimum, threads_per_worker=1, silence_logs=logging.CRITICAL, **loopback
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        cluster.adapt(minimum=minimum, maximum=6)
+        start = time.perf_counter()
+        if ours:
+            longpole.run(*[longpole.task(time.sleep)(1) for _ in range(18)], cluster=client)
+        else:
+            client.gather(client.map(time.sleep, [1] * 18, pure=False))
+        return [time.perf_counter() - start]
+
+
+def adaptive(_):
+    heading("18 sleeps of 1 s on an adaptive cluster of at most 6 workers, with Dask's defaults")
+    for minimum in (1, 0):
+        ours, theirs = (
+            in_new_process("cluster", "grow_and_run", side, minimum, rounds=3)[0] for side in (True, False)
+        )
+        row(f"From {minimum} of them", ours, "`client.map`", theirs, 1.3, at_most=True)
+
+
+BENCHMARKS = [no_ops, replays, large_value, coordinator, feeding, adaptive]

@@ -303,3 +303,17 @@ def test_a_late_workers_resources_are_used(own_dask, project):
     project.wait_for("1")
     own_dask.add_worker("second", "--resources", "GPU=1")
     assert runner.wait(60) == 0
+
+
+def test_a_scheduler_that_fails_and_has_another_version_is_blamed_on_that(tmp_path, monkeypatch):
+    older = """
+def dask_setup(scheduler):
+    versions = scheduler.versions()
+    versions["packages"]["distributed"] = "2020.1.0"
+    scheduler.handlers["versions"] = lambda: versions
+    scheduler.stream_handlers["update-graph"] = lambda **_: None
+"""
+    (tmp_path / "older.py").write_text(older)
+    monkeypatch.setenv("LONGPOLE_CLUSTER_WAIT", "1s")
+    with DaskCluster(tmp_path, "--preload", str(tmp_path / "older.py")) as cluster:
+        assert "with distributed 2020.1.0, and this is" in refusal(cluster.address)

@@ -132,3 +132,21 @@ def test_a_result_from_the_cluster_is_what_a_local_run_would_give(own_dask, proj
     assert project.run("--cluster", own_dask.address).code == 0
     assert project.run().started == []
     assert project.read("named") == project.read("hidden") == f"{mine or ''}\n"
+
+
+def test_a_local_cluster_leaves_threads_hashing_and_memory_as_on_one_machine(
+    on_loopback, project, monkeypatch
+):
+    for name in ("OMP_NUM_THREADS", "PYTHONHASHSEED"):
+        monkeypatch.delenv(name, raising=False)
+    done = project.script(
+        """
+        import distributed, longpole
+        show = longpole.shell('echo "${OMP_NUM_THREADS-unset} ${PYTHONHASHSEED-unset}"')
+        one = longpole.shell('echo "$OMP_NUM_THREADS"', resources={"cpu": 1})
+        limit = longpole.task(lambda: distributed.get_worker().memory_manager.memory_limit)()
+        result = longpole.run(show, one, limit, cluster="local", jobs=2)
+        print(result[show], result[one], result[limit] == distributed.system.MEMORY_LIMIT)
+        """
+    )
+    assert done.stdout == "unset unset 1 True\n", done.stderr

@@ -201,3 +201,33 @@ def test_a_local_cluster_stays_on_loopback_and_is_stopped(project, tmp_path_fact
     word, pid = done.stdout.split()
     assert word == "hello" and not project.alive(pid)
     assert set((folder / "addresses").read_text().split()) == {"127.0.0.1"}
+
+
+def test_an_adaptive_cluster_grows_for_ready_tasks_even_from_nothing(project, tmp_path_factory):
+    done = project.script(
+        """
+        import os, time, longpole
+        from distributed import LocalCluster
+
+        def meet(n):
+            open(f"worker-{os.getpid()}", "w").close()
+            while sum(name.startswith("worker-") for name in os.listdir()) < 2:
+                time.sleep(0.02)
+
+        if __name__ == "__main__":
+            addresses = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+            with LocalCluster(n_workers=0, threads_per_worker=1, host="127.0.0.1", **addresses) as cluster:
+                cluster.adapt(minimum=0, maximum=2, interval="100ms", target_duration="1s")
+                first = longpole.task(abs)(1)
+                longpole.run(*[longpole.task(meet)(first) for _ in range(20)], cluster=cluster)
+        """,
+        env=loopback_environment(tmp_path_factory.mktemp("guard")) | {"LONGPOLE_CLUSTER_WAIT": "1m"},
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_task_that_wants_more_memory_than_workers_declare_gets_a_whole_one(own_dask, project):
+    own_dask.add_worker("only", "--resources", "MEMORY=1e6")
+    project.tasks({"large": {"run": "true", "resources": {"memory": "2MB"}}}, resources={"memory": "1GB"})
+    run = project.run("--cluster", own_dask.address)
+    assert run.code == 0 and "more memory than any worker has" in run.stderr

@@ -1,18 +1,22 @@
 """`run --watch`, as a real process that is handed real edits."""
 
 import json
+import os
 import signal
 
 import pytest
+from conftest import COMMAND
 
 
 class Watch:
     """Its own output goes to files in the project, where it must not set itself off."""
 
-    def __init__(self, project, *words):
+    def __init__(self, project, *words, prefix=()):
         self.project = project
         with open(project / "watch.out", "w") as out, open(project / "watch.err", "w") as err:
-            self.process = project.start("--watch", "--json", *words, stdout=out, stderr=err)
+            self.process = project.spawn(
+                [*prefix, *COMMAND, "run", "--watch", "--json", *words], stdout=out, stderr=err
+            )
         self.rests = 0
         self.seen = 0
 
@@ -154,3 +158,53 @@ def test_a_glob_with_a_variable_sees_new_files(project):
     watch = Watch(project)
     assert watch.rest() == [["each@data/a.csv"]]
     assert "each@data/b.csv" in watch.after("data/b.csv", "")[0]
+
+
+def test_an_input_that_links_outside_the_project_is_watched(project):
+    project.write("elsewhere/config", "1")
+    project.write("app/longpole.yaml", "tasks: {a: {run: cat config, inputs: config}}")
+    (project / "app/config").symlink_to("../elsewhere/config")
+    watch = Watch(project, "-f", "app/longpole.yaml")
+    watch.rest()
+    assert watch.after("elsewhere/config", "22") == [["a"]]
+
+
+def test_a_name_that_is_not_utf8_is_a_change_like_any_other(project):
+    project.write("src/a", "")
+    project.tasks({"a": {"run": "true", "inputs": "src"}})
+    watch = Watch(project)
+    watch.rest()
+    assert watch.after(os.fsdecode(b"src/caf\xe9"), "") == [["a"]]
+    assert watch.after("src/a", "edited") == [["a"]]
+
+
+def test_an_unreadable_folder_does_not_end_the_watching(project):
+    project.write("src/a", "")
+    (project / "locked").mkdir(0)
+    project.tasks({"a": {"run": "true", "inputs": "src"}})
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.getuid() == 0 else []
+    watch = Watch(project, prefix=as_a_user)
+    watch.rest()
+    assert watch.after("src/a", "edited") == [["a"]]
+    assert "files are polled instead" in watch.said
+
+
+def service(name, **keys):
+    run = f"echo $$ >> {name}.pids; cp {name}.conf {name}.served; exec sleep 600"
+    return {"run": run, "ready": f"cmp {name}.conf {name}.served", "inputs": f"{name}.conf"} | keys
+
+
+def test_a_service_that_dies_between_runs_is_named_and_one_that_is_removed_is_stopped(project):
+    project.write("web.conf", "1")
+    project.write("spec", "1")
+    test = {"run": "true", "inputs": "spec"}
+    project.tasks({"web": service("web"), "test": test})
+    watch = Watch(project)
+    watch.rest()
+    os.kill(int(project.read("web.pids")), signal.SIGKILL)
+    assert project.soon(lambda: "service 'web' was killed by SIGKILL" in watch.said)
+    watch.after("spec", "22")
+    assert project.alive(second := project.read("web.pids").split()[1])
+    project.tasks({"test": test})
+    watch.rest()
+    assert not project.alive(second)

@@ -4,9 +4,6 @@ import gc
 import os
 import sys
 
-from longpole.cli.parser import parse
-from longpole.core.errors import UsageError
-
 _BAD_USAGE = 2
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
@@ -15,23 +12,36 @@ _BROKEN_PIPE = 141
 def main(argv: list[str] | None = None) -> int:
     # Loading makes many objects and no garbage. The usual threshold would have them all searched many times.
     gc.set_threshold(200_000)
+    try:  # Everything is imported in here, so that Ctrl-C during start-up ends it quietly too.
+        return _main(sys.argv[1:] if argv is None else argv)
+    except BaseException as error:
+        # Python wraps an interrupt that comes while a class or an extension module is being set up.
+        if isinstance(error, KeyboardInterrupt) or isinstance(error.__context__, KeyboardInterrupt):
+            return _INTERRUPTED
+        raise
+
+
+def _main(argv: list[str]) -> int:
+    from longpole.cli.parser import parse
+    from longpole.cli.streams import discard, open_closed_streams
+    from longpole.core.errors import UsageError
+
+    open_closed_streams()
     if "_ARGCOMPLETE" in os.environ:
         from longpole.cli.completion import complete
 
         complete()
     try:
-        args = parse(sys.argv[1:] if argv is None else argv)
+        args = parse(argv)
         module, _, function = args.handler.partition(":")
         status: int = getattr(__import__(f"longpole.{module}", fromlist=[function]), function)(args)
         sys.stdout.flush()
     except UsageError as error:
         print(error, file=sys.stderr)
         return _BAD_USAGE
-    except KeyboardInterrupt:
-        return _INTERRUPTED
     except OSError as error:
         # What is still buffered would fail again as the interpreter exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return _BROKEN_PIPE
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error

@@ -27,7 +27,7 @@ class PythonOutput:
     def __enter__(self) -> Self:
         if self._keep_stdout_clean:  # C code and child processes write to the descriptor itself.
             sys.stdout.flush()
-            self._clean = sys.stdout = open(os.dup(1), "w", encoding="utf-8")
+            sys.stdout = open(os.dup(1), "w", encoding="utf-8")
             os.dup2(2, 1)
         return self
 
@@ -36,8 +36,6 @@ class PythonOutput:
 
     def __exit__(self, *_: object) -> None:
         sys.stdout, sys.stderr = self._streams
-        if self._keep_stdout_clean:
-            self._clean.close()
 
     def __call__(self, event: Event) -> None:
         if isinstance(event, _ENDINGS) and (lines := self._lines.pop(event.task, None)):

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from longpole.cli.arguments import choices_of, open_project, request_of, warn
+from longpole.cli.streams import discard_output_once_stalled
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import UsageError
 from longpole.core.events import Listener
+from longpole.engine.engine import Engine, Outcome
+from longpole.engine.signals import CaughtSignals
+from longpole.executors.protocol import Executor
 from longpole.model.program import Program, Request
 from longpole.project.launch import Choices, Launch
 from longpole.project.project import Project
@@ -73,6 +77,7 @@ def run_program(
     observers: Sequence[Listener] = (),
     *,
     after_unfinished: bool = False,
+    services: Executor | None = None,
 ) -> int:
     for warning in program.warnings:
         warn(warning)
@@ -91,6 +96,7 @@ def run_program(
             store=project.store,
             request=request,
             interactive_stdout=2 if args.json else 1,
+            services=services,
         )
         stack.enter_context(launch)
         if after_unfinished:
@@ -106,10 +112,19 @@ def run_program(
         listeners += run_views(launch, stack, as_json=args.json, resume_command=resume_command)
         if project.is_python:
             prints.begin()
-        outcome = launch.engine(listeners).run(_STOP_SIGNALS)
+        outcome = _run_until_signalled(launch.engine(listeners))
     if outcome.aborted:
         warn(outcome.aborted)
     return 128 + outcome.signal if outcome.signal else int(outcome.status != "succeeded")
+
+
+def _run_until_signalled(engine: Engine) -> Outcome:
+    def on_signal(number: int) -> None:
+        engine.on_signal(number)
+        discard_output_once_stalled()
+
+    with CaughtSignals(_STOP_SIGNALS, on_signal):
+        return engine.run()
 
 
 def _resume_command(file: str | None, cluster: str | None) -> str:

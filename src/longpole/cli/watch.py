@@ -1,16 +1,18 @@
 """`longpole run --watch`.
 
 The system's notifications only say when to look. What changed is always decided by comparing snapshots, so a
-renamed folder, an editor's temporary file and an edit in the middle of a run need no cases of their own.
+renamed folder, an editor's temporary file and an edit in the middle of a run need no cases of their own. It also
+looks now and then unprompted, for what they miss: files outside the project, or on a network file system.
 """
 
 import os
+import signal
 import sys
 import time
 from argparse import Namespace
 from collections.abc import Iterator
 from importlib import invalidate_caches
-from typing import Final
+from typing import Final, NoReturn
 
 import watchfiles
 
@@ -19,13 +21,18 @@ from longpole.cli.arguments import choices_of, open_project, request_of, warn
 from longpole.cli.run import run_program
 from longpole.cli.watched_files import CLOCK_LAG_SECONDS, Snapshot, WatchedFiles, Writers
 from longpole.core.errors import UsageError, some_names
+from longpole.engine.signals import CaughtSignals
+from longpole.executors.command.services import ServiceExecutor
 from longpole.model.program import Program
 from longpole.project.project import Project
 from longpole.views.terminal_text import counted, printable
 
 _BAD_USAGE: Final = 2
 _SIGNALLED: Final = 128
-_POLL_MILLISECONDS: Final = 500  # For inputs outside the project.
+_TICK_SECONDS: Final = 0.25
+# The most of the time that goes on looking unprompted, with and without notifications.
+_IDLE_SHARE: Final = 0.02
+_POLLING_SHARE: Final = 0.2
 # A file that changes during this many runs in a row is taken to be written by a task that does not declare it.
 _MOST_ECHOES: Final = 5
 _SETTLE_SECONDS: Final = 0.5
@@ -36,15 +43,27 @@ def watch(args: Namespace) -> int:
     if args.dry_run or args.resume:
         raise UsageError("--watch cannot go with --dry-run or --resume")
     sys.dont_write_bytecode = True  # Python would take a second edit within one second for no edit.
-    session = _Watch(args)
-    while (status := session.run()) <= _SIGNALLED:
-        warn(printable(f"{some_names(session.next_changes(), 3)} changed"))
-    return status
+    services = ServiceExecutor(spans_runs=True)
+    session = _Watch(args, services)
+    try:
+        while (status := session.run()) <= _SIGNALLED:
+            with CaughtSignals((signal.SIGTERM, signal.SIGHUP), _exit):
+                warn(printable(f"{some_names(session.next_changes(), 3)} changed"))
+        return status
+    finally:
+        interrupts: list[int] = []
+        with CaughtSignals([signal.SIGINT], interrupts.append):
+            services.stop_all(hurried=lambda: bool(interrupts))
+
+
+def _exit(number: int) -> NoReturn:
+    sys.exit(_SIGNALLED + number)
 
 
 class _Watch:
-    def __init__(self, args: Namespace) -> None:
+    def __init__(self, args: Namespace, services: ServiceExecutor) -> None:
         self._args = args
+        self._services = services
         self._request, self._choices = request_of(args), choices_of(args)
         self._folder, self._stdout = os.getcwd(), os.dup(1)
         self._project = open_project(args)
@@ -65,9 +84,21 @@ class _Watch:
         try:
             with open_project(self._args, read_only=False) as project:
                 compiled = project.program_to_run(self._request)
+                graph = compiled.graph
+                self._services.stop_all(but=lambda name: graph.id_of(name).family in graph or name in graph)
                 self._project, writers = project, Writers(compiled)
                 before = WatchedFiles(project, compiled).snapshot()
-                status = run_program(project, compiled, self._request, self._choices, self._args, [writers])
+                status = run_program(
+                    project,
+                    compiled,
+                    self._request,
+                    self._choices,
+                    self._args,
+                    [writers],
+                    services=self._services,
+                )
+                if status == 0:  # By now it is known which instances there are.
+                    self._services.stop_all(but=compiled.graph.__contains__)
                 program = compiled
         except UsageError as error:
             if self._is_first:
@@ -93,10 +124,13 @@ class _Watch:
         what = "the project" if self._watched.whole_project else counted(len(self._seen), "file")
         warn(f"watching {what} for changes; Ctrl-C ends it")
         settled = time.time() + _SETTLE_SECONDS
-        for count, notified in enumerate(self._wake_ups):
-            if notified or not count or self._watched.reaches_outside:
+        due = 0.0
+        for notified, share in self._wake_ups:
+            if notified or time.monotonic() >= due:
+                began = time.monotonic()
                 before, self._seen = self._seen, self._watched.snapshot()
                 changed = self._watched.changes(before, self._seen)
+                due = began + (time.monotonic() - began) / share
                 # The line above may itself be on its way to a file, as with `| tee log`.
                 if changed := [path for path in changed if not self._is_late_by_product(path, settled)]:
                     self._by_products.difference_update(changed)
@@ -135,19 +169,22 @@ class _Watch:
         self._edited_meanwhile = [path for path in self._echoes if path not in self._by_products]
 
 
-def _wake_ups(root: str) -> Iterator[bool]:
-    """True after anything in the folder has changed, and False at intervals."""
+def _wake_ups(root: str) -> Iterator[tuple[bool, float]]:
+    """Whether anything in the folder is known to have changed, and the share of time for looking regardless."""
     try:
-        for changes in watchfiles.watch(
-            root,
-            watch_filter=None,
-            rust_timeout=_POLL_MILLISECONDS,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        ):
-            yield bool(changes)
-    except OSError as error:
-        raise UsageError(f"{root}: cannot be watched: {error}; try WATCHFILES_FORCE_POLLING=1") from None
+        ticks = int(_TICK_SECONDS * 1000)
+        for changes in watchfiles.watch(root, watch_filter=None, rust_timeout=ticks, yield_on_timeout=True):
+            yield bool(changes), _IDLE_SHARE
+    except (
+        OSError,
+        RuntimeError,
+        ValueError,
+    ) as error:  # An unreadable folder, a limit, or a name not in UTF-8.
+        warn(printable(f"the system cannot report changes ({error}), so files are polled instead"))
+    yield True, _POLLING_SHARE
+    while True:
+        time.sleep(_TICK_SECONDS)
+        yield False, _POLLING_SHARE
 
 
 def _forget_modules(project: Project) -> Iterator[str]:

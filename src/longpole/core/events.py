@@ -63,6 +63,16 @@ class TaskOutput(TaskEvent):
         return self.data.decode(errors="replace")
 
 
+class TaskReady(TaskEvent):
+    """A service is live. It succeeds when it is stopped, or fails if it exits before that."""
+
+    event = "task_ready"
+
+    def __init__(self, task: str, duration: float) -> None:
+        self.task = task
+        self.duration = duration
+
+
 class TaskRetrying(TaskEvent):
     event = "task_retrying"
     attempt: int  # The one that failed, out of `attempts`.

@@ -14,7 +14,7 @@ therefore costs its out-degree and a heap operation, whatever features other tas
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Final
@@ -37,6 +37,7 @@ from longpole.core.resources import (
 )
 from longpole.core.states import (
     ASIDE,
+    CACHED,
     CANCELLED,
     FAILED,
     PENDING,
@@ -109,6 +110,7 @@ class Machine:
         self._undecided: deque[int] = deque()
         self._failure_allowed = False  # Whether some task has failed and stayed live.
         self._started: set[int] = set()  # Of special tasks, which include all that have a clean-up.
+        self._doomed: set[int] = set()  # Tasks that were under way when a service that they use failed.
         self._pool = Pool(resources or {})
         self.rates, self.refill, self.pause = self._pool.rates, self._pool.refill, self._pool.pause
         self._expected = expected
@@ -219,12 +221,47 @@ class Machine:
             self._settle()
 
     def is_halted(self, task: int) -> bool:
-        """Whether the run is stopping, and this task with it."""
+        """Whether this task is to stop, as most are when the run does."""
+        if task in self._doomed:
+            return True
         rule = self.graph.rules.get(task)
         if self.halt is None or rule is None or self.halt is Halt.ABORT:
             return self.halt is not None
         handles_failure = self.halt is Halt.FAILURE and any(map(self.outcomes.failed_itself, rule.handles))
         return not handles_failure and rule.undoes is None
+
+    def block(self, tasks: Iterable[int]) -> None:
+        """Keeps pending tasks pending, until `unblock`."""
+        for task in tasks:
+            self.waiting[task] += 1
+
+    def unblock(self, tasks: Sequence[int]) -> None:
+        for task in tasks:
+            self.waiting[task] -= 1
+        self._release([task for task in tasks if not self.waiting[task]])
+
+    def skip_cleanup(self, task: int) -> None:
+        """Sets a running task aside as if it had never started, so that its clean-up does not run."""
+        self.set_aside(task, keep_named=True)
+        self._started.discard(task)
+
+    def fail_after_end(self, task: int, users: Iterable[int]) -> None:
+        """A service that had succeeded has died. Of its `users`, those under way are halted."""
+        states, causes = self.states, self.outcomes.causes
+        self._make_all_special()
+        self._account_for(task, FAILED)
+        for user in users if task in causes else ():
+            if states[user] in (RUNNING, ASIDE):
+                self._doomed.add(user)
+            if states[user] in (RUNNING, ASIDE, SUCCEEDED, CACHED):
+                causes.setdefault(user, task)
+        for ready in self._drain():
+            if any(earlier in causes for earlier in self.graph.waits_for[ready]):
+                states[ready] = PENDING
+                self._undecided.append(ready)
+            else:
+                self._enqueue(ready)
+        self._settle()
 
     def evict_ready(self) -> list[int]:
         """Sets every ready task aside, for a driver that finds that none of them will ever fit."""

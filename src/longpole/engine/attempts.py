@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from longpole.cache.protocol import AttemptHooks, Rebuilder, Reused
 from longpole.core import events
@@ -13,10 +13,14 @@ from longpole.engine.reporter import Reporter
 from longpole.engine.timers import Timers
 from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import Attempt, Execution, Host, show_unused_value
+from longpole.files.effort import Until
 from longpole.model.program import Program
 
 if TYPE_CHECKING:
     from longpole.engine.journal import RunJournal
+
+# A run that is stopping still waits this long for the outputs of finished work to be stored.
+_COLLECTING_SECONDS: Final = 1.0
 
 
 class RunContext(NamedTuple):
@@ -53,7 +57,8 @@ class AttemptRunner:
         """What stands in for running the executor, if the task can be reused."""
         job = attempt.job
         if self._hooks and (self._journal or job.files is not None):
-            answer = self._hooks.begin(attempt)
+            with Until(lambda: attempt.stopping):
+                answer = self._hooks.begin(attempt)
             if isinstance(answer, Reused):
                 attempt.reused = answer
                 return Execution(answer.value)
@@ -82,10 +87,12 @@ class AttemptRunner:
             return execution
         if execution.error is None and attempt.task in self._run.program.graph.rules:
             execution = self._with_choice_checked(attempt, execution)
+        give_up = monotonic() + _COLLECTING_SECONDS
         try:
-            self._hooks.finish(attempt, Execution._make((*execution[:-1], attempt.duration)))
+            with Until(lambda: attempt.stopping and monotonic() > give_up):
+                self._hooks.finish(attempt, Execution._make((*execution[:-1], attempt.duration)))
         except BaseException as error:
-            return execution._replace(value=None, error=error)
+            return execution._replace(value=None, error=attempt.stop_error or error)
         return execution
 
     def run_deadline(self, attempt: TrackedAttempt, is_running: bool) -> None:

@@ -15,7 +15,7 @@ from longpole.engine.retries import Retries
 from longpole.engine.tracking import TrackedAttempt
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Execution
-from longpole.files.effort import Quickly, TooSlow
+from longpole.files.effort import Interrupted, Quickly, TooSlow, Until
 
 _THREADS: Final = 4
 
@@ -24,7 +24,12 @@ class CacheChecks:
     """Takes the tasks that the scheduler sets aside, best first. Slow checks go to threads of their own."""
 
     def __init__(
-        self, run: RunContext, results: Results, retries: Retries, post: Callable[..., None]
+        self,
+        run: RunContext,
+        results: Results,
+        retries: Retries,
+        post: Callable[..., None],
+        is_signalled: Callable[[], bool],
     ) -> None:
         self.waiting: list[int] = []  # A heap of keys.
         self.most_threads = _THREADS
@@ -32,6 +37,7 @@ class CacheChecks:
         self._results = results
         self._retries = retries
         self._post = post
+        self._is_signalled = is_signalled
         self._threads = Workers("longpole-check", self._check_on_thread)
         self._on_threads = 0
 
@@ -70,9 +76,12 @@ class CacheChecks:
 
     def _do_step(self, attempt: TrackedAttempt) -> None:
         try:
-            function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
-            attempt.execution = Execution(function(*args, **kwargs))
-            self._results.accept(attempt)
+            with Until(self._is_signalled):  # While a glob is walked here, the scheduler hears of nothing.
+                function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
+                attempt.execution = Execution(function(*args, **kwargs))
+                self._results.accept(attempt)
+        except Interrupted:
+            self._results.cancel(attempt)
         except Exception as error:
             self._results.fail(attempt, error)
 
@@ -85,7 +94,9 @@ class CacheChecks:
         return None
 
     def _check_on_thread(self, attempt: TrackedAttempt) -> None:
-        error = None if self._machine.is_halted(attempt.task) else self._check(attempt)
+        is_halted = partial(self._machine.is_halted, attempt.task)
+        with Until(is_halted):
+            error = None if is_halted() else self._check(attempt)
         self._post(partial(self._back_from_thread, attempt, error))
 
     def _back_from_thread(self, attempt: TrackedAttempt, error: Exception | None) -> None:
@@ -95,7 +106,7 @@ class CacheChecks:
     def _act_on_check(self, attempt: TrackedAttempt, error: Exception | None) -> None:
         if isinstance(error, Busy):
             self._retries.wait_for_other_run(attempt.task, error)
-        elif error is not None:
+        elif error is not None and not isinstance(error, Interrupted):
             self._results.fail(attempt, error)
         elif attempt.reused is None:
             self._machine.admit(attempt.task)

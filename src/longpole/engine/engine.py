@@ -25,6 +25,7 @@ from longpole.engine.rates import Rates
 from longpole.engine.reporter import Reporter
 from longpole.engine.results import Results
 from longpole.engine.retries import Retries
+from longpole.engine.services import Services
 from longpole.engine.signals import CaughtSignals
 from longpole.engine.stopping import Stopper
 from longpole.engine.tracking import Cancelled, TrackedAttempt
@@ -57,7 +58,7 @@ class Engine:
 
     `echo` hears only output and notices, so the other events need not be built for it.
     `estimate` prices added tasks. `before_first_start` is called when it is known what the cache has, so a
-    run with nothing to do never calls it.
+    run with nothing to do never calls it. Services among `kept_up` run until the run is stopped.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Engine:
         listeners: Sequence[Listener] = (),
         echo: Listener | None = None,
         before_first_start: Callable[[], None] | None = None,
+        kept_up: Sequence[str] = (),
         memory_budget: int = DEFAULT_BUDGET,
         loop: "AbstractEventLoop | None" = None,
     ) -> None:
@@ -104,14 +106,17 @@ class Engine:
         run = RunContext(
             program, machine, self, rebuilder or hooks, rebuilder, journal, self._reporter, driver.timers
         )
-        self._results = results = Results(run, estimate, memory_budget)
+        self._results = results = Results(
+            run, estimate, memory_budget, lambda ready: self._services.add(ready)
+        )
+        self._services: Services = Services(run, results, kept_up, driver.post, self._act_on_halt)
         self._rates = Rates(machine, driver.timers)
         self._monitor = Monitor(
             machine, self._running, driver.timers, gauges, lambda name: estimate(name, None)
         )
         self._kills = MemoryKills(gauges)
         self._retries = Retries(run, results, self._rates, self._kills)
-        self._checks = CacheChecks(run, results, self._retries, driver.post)
+        self._checks = CacheChecks(run, results, self._retries, driver.post, lambda: self._signal is not None)
         self._stopper = Stopper(self._running, driver.timers, self._retries.abandon)
         self._runner = AttemptRunner(run, self._stopper.time_out)
         self.values: Values = results.values
@@ -273,7 +278,11 @@ class Engine:
                 claimed, claim = attempt, False
             else:
                 self._workers.submit(attempt, self._on_threads + claim)
-        if not running:
+        if self._services.live:
+            self._services.review(hurried=self._hurried)
+            if not running and self._services.break_stall():
+                self._driver.ask_for_turn()
+        elif not running:
             if machine.finished:
                 self._driver.end()
             elif self._retries.break_stall():
@@ -325,7 +334,7 @@ class Engine:
         return self._loop
 
     def _status(self) -> str:
-        if self._signal is not None or self._listener_error:
+        if (self._signal is not None and not self._services.is_idle) or self._listener_error:
             return "cancelled"
         if self._results.first_failure is not None or self._aborted:
             return "failed"

@@ -20,7 +20,14 @@ _SPENT: Final = Execution()  # Takes an execution's place, so that an attempt th
 class Results:
     """Every method is for the driving thread."""
 
-    def __init__(self, run: RunContext, estimate: Callable[[str, float | None], float], budget: int) -> None:
+    def __init__(
+        self,
+        run: RunContext,
+        estimate: Callable[[str, float | None], float],
+        budget: int,
+        on_ready: Callable[[TrackedAttempt], None],
+    ) -> None:
+        self._on_ready = on_ready
         self.values: dict[str, Any] = {}
         self.errors: dict[str, BaseException] = {}  # In order of failure, allowed failures included.
         self.first_failure: str | None = None
@@ -63,6 +70,11 @@ class Results:
             self._succeed(attempt)
 
     def fail(self, attempt: TrackedAttempt, error: BaseException) -> None:
+        self.note_failure(attempt, error)
+        self._end_without_value(attempt.task, FAILED)
+
+    def note_failure(self, attempt: TrackedAttempt, error: BaseException) -> None:
+        """Records and reports a failure, and leaves it to the caller to tell the scheduler."""
         task, name = attempt.task, attempt.name
         allowed = self._machine.graph.traits(task).allow_failure
         self.errors[name] = error
@@ -70,12 +82,15 @@ class Results:
             self.first_failure = name
         if self._journal:
             self._save([Ending(task, attempt, failed=True, allowed=allowed)], error)
-        self._end_without_value(task, FAILED, events.TaskFailed(name, attempt.duration, error, allowed))
+        self.take_notices()
+        self._reporter.send(events.TaskFailed(name, attempt.duration, error, allowed))
 
     def cancel(self, attempt: TrackedAttempt) -> None:
         if self._journal:
             self._journal.passed_over(attempt.task, CANCELLED)
-        self._end_without_value(attempt.task, CANCELLED, events.TaskCancelled(attempt.name))
+        self.take_notices()
+        self._reporter.send(events.TaskCancelled(attempt.name))
+        self._end_without_value(attempt.task, CANCELLED)
 
     def take_notices(self) -> None:
         """Passes on what the scheduler decided by itself."""
@@ -108,14 +123,14 @@ class Results:
                 lifetimes.hold(task, value, max(machine.slots_held - 1, 0))
         if self._reporter.listeners and task not in machine.graph.hidden:
             self._report_success(attempt, usage)
+        if attempt.job.ready is not None:
+            self._on_ready(attempt)
         machine.end(task, CACHED if attempt.reused else SUCCEEDED)
         attempt.reused = None
 
-    def _end_without_value(self, task: int, state: int, event: events.Event) -> None:
-        self.take_notices()
+    def _end_without_value(self, task: int, state: int) -> None:
         if self._lifetimes and self._lifetimes.readers:
             self._lifetimes.done_reading(task)
-        self._reporter.send(event)
         self._machine.end(task, state)
 
     def _report_success(self, attempt: TrackedAttempt, usage: Usage | None) -> None:
@@ -123,6 +138,8 @@ class Results:
         send, name = self._reporter.send, attempt.name
         if attempt.reused:
             send(events.TaskCached(name, attempt.reused.reason, attempt.reused.seconds))
+        elif attempt.job.ready is not None:
+            send(events.TaskReady(name, attempt.duration))
         else:
             send(events.TaskSucceeded(name, attempt.duration, usage and usage.cpu_seconds))
         if branch := self._machine.outcomes.branches.get(attempt.task):

@@ -26,7 +26,8 @@ class Stopper:
 
     def time_out(self, attempt: TrackedAttempt) -> None:
         if attempt.deadline:
-            error = TaskTimeout(f"timed out after {format_duration(attempt.job.timeout or 0)}")
+            what = "timed out" if attempt.job.ready is None else "timed out: it was not ready"
+            error = TaskTimeout(f"{what} after {format_duration(attempt.job.timeout or 0)}")
             self.stop(attempt, Stop.TERMINATE, error)
 
     def stop(self, attempt: TrackedAttempt, how: Stop, error: BaseException) -> None:

@@ -55,6 +55,24 @@ class Remote(ABC):
         """What to key the value by: the value itself, or a digest of it."""
 
 
+class LiveService(Protocol):
+    """What a service's attempt leaves in its `handle`. Any thread may use it, and no method blocks."""
+
+    may_be_kept: bool
+
+    def keep(self, cleanup: TaskSpec | None) -> None:
+        """Has it stay up after the run, and run this clean-up itself when it does end."""
+
+    def stop(self, how: Stop) -> None:
+        """It is killed if it is still there after the grace period."""
+
+    def on_exit(self, call: Callable[[], object] | None) -> None:
+        """Has the call made, at least once, when all its processes are gone."""
+
+    def failure(self) -> BaseException | None:
+        """How it ended, if it did so without being asked to."""
+
+
 class Usage(NamedTuple):
     """What an attempt's whole process tree used."""
 
@@ -82,7 +100,7 @@ class Attempt:
 
     number = 1
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
-    env: Mapping[str, str] | None = None  # More variables for a command, which are no part of its job.
+    env: Mapping[str, str | None] | None = None  # More variables for a command, which are no part of its job.
     manifest: Manifest | None = None  # For a task that has files or is cacheable, in a run with a store.
     observed = False  # Whether the executor is to report its accesses.
     abandoned = False  # It would not stop, and the run has gone on without it.

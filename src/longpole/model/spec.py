@@ -133,7 +133,7 @@ class TaskSpec:
         self.interactive: Final = isinstance(action, Command) and action.interactive
         # The name of the executor that runs it.
         self.executor: Final = (
-            action.executor if isinstance(action, Call) else "terminal" if action.interactive else "command"
+            action.executor if isinstance(action, Call) else _command_executor(action, ready)
         )
         wants_cache = files is not None and files.inputs is not None if cache is None else cache
         self.cacheable: Final = wants_cache and cleanup is None and ready is None
@@ -164,6 +164,10 @@ class TaskSpec:
             return self.cleanup
         binder = _CleanupBinder(self, name, self.cleanup) if self.is_command else None
         return TaskSpec(Command(self.cleanup), binder, traits=Traits(undoes=name), dotenv=self.dotenv)
+
+
+def _command_executor(command: Command, ready: str | None) -> str:
+    return "service" if ready is not None else "terminal" if command.interactive else "command"
 
 
 class _CleanupBinder(Binder):

@@ -2,21 +2,28 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import islice
 from typing import Any, Final, cast
 
 from longpole.core.errors import TaskError, UsageError
+from longpole.core.fit_queue import MOST_AMOUNT
+from longpole.core.graph import Graph
+from longpole.core.machine import Machine
 from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.resources import Capacities
+from longpole.core.states import READY
 from longpole.core.units import parse_duration
 from longpole.engine.engine import Engine
 from longpole.model.program import TERMINAL, Program
 from longpole.planning.costs import Estimates
-from longpole.project.hardware import usable_cpus
+from longpole.project.hardware import usable_cpus, usable_memory
 
 try:
     from longpole.executors.cluster import session
+    from longpole.executors.cluster.backlog import DaskBacklog
     from longpole.executors.cluster.connection import Connection
     from longpole.executors.cluster.executor import ClusterExecutor, needs_folder
     from longpole.executors.cluster.local import local_cluster
@@ -38,6 +45,8 @@ _PATIENCE_VARIABLE: Final = "LONGPOLE_CLUSTER_WAIT"
 _DEFAULT_PATIENCE: Final = "15s"
 _LONGEST_CONNECT: Final = 10.0
 _LEAVE_SECONDS: Final = 2.0
+_BACKLOG_SECONDS: Final = 0.25
+_LONGEST_BACKLOG: Final = 2000  # Tasks.
 
 
 class Cluster:
@@ -56,7 +65,9 @@ class Cluster:
         is_local = isinstance(target, str) and target == "local"
         if is_local:
             target = stack.enter_context(local_cluster(self._most_jobs or usable_cpus(), usable_cpus()))
+            self._declared = {"memory": usable_memory() or MOST_AMOUNT, **self._declared}  # Workers share it.
         self._connection = connection = Connection()
+        self._backlog = DaskBacklog(connection)
         stack.callback(connection.close)
         connection.open(target, _LONGEST_CONNECT if is_local else min(patience, _LONGEST_CONNECT))
         shipped = [spec for spec in set(program.specs) if spec and spec.executor in _SHIPPED]
@@ -67,7 +78,7 @@ class Cluster:
         stack.callback(self.executor.copies.close)
         stack.callback(lambda: connection.wait(self._leave()))
         try:
-            connection.wait(self._workers.wait_for_workers(lambda: None if is_local else self._shortfall()))
+            connection.wait(self._wait_for_workers(can_grow=not is_local))
         except Unusable as error:
             raise UsageError(str(error)) from None
 
@@ -93,6 +104,13 @@ class Cluster:
         resources.setdefault("memory", workers.total("memory"))
         return resources
 
+    async def _wait_for_workers(self, *, can_grow: bool) -> None:
+        graph = self._program.graph
+        if not await self._connection.client.scheduler.ncores():
+            first = (task for task, waits in enumerate(graph.wait_counts) if not waits)
+            self._backlog.show(_by_family(graph, first, self._most_jobs))
+        await self._workers.wait_for_workers(lambda: self._shortfall() if can_grow else None)
+
     def _shortfall(self) -> str | None:
         """A demand that no worker can meet."""
         workers, graph = self._workers, self._program.graph
@@ -112,7 +130,7 @@ class Cluster:
     def runs(self, executor: str) -> bool:
         return executor in _SHIPPED
 
-    def watch(self, engine: Engine, estimates: Estimates) -> None:
+    def watch(self, engine: Engine, machine: Machine, estimates: Estimates) -> None:
         """Has the engine's slots and resources follow the workers, and aborts it if the cluster is lost."""
         known = [ticks for task, ticks in enumerate(estimates.ticks) if task not in estimates.guessed]
         submitter = self._dispatcher.submitter
@@ -123,6 +141,19 @@ class Cluster:
         self._engine = engine
         submitter.on_slots(submitter.slots)
         asyncio.run_coroutine_threadsafe(self._dispatcher.watch(), self._connection.loop)
+        asyncio.run_coroutine_threadsafe(self._show_backlog(engine, machine), self._connection.loop)
+
+    async def _show_backlog(self, engine: Engine, machine: Machine) -> None:
+        def count_ready() -> None:
+            most = self._most_jobs and max(self._most_jobs - machine.jobs, 0)
+            if self._dispatcher.submitter.depth > 1:  # More workers would not speed up such brief tasks.
+                most = 0
+            ready = _by_family(machine.graph, _ready_tasks(machine.states), most)
+            self._connection.loop.call_soon_threadsafe(self._backlog.show, ready)
+
+        while not self._dispatcher.failure:
+            await asyncio.sleep(_BACKLOG_SECONDS)
+            engine.post(count_ready)
 
     def _capped(self, slots: int) -> int:
         return max(1, min(slots, self._most_jobs or slots))
@@ -148,6 +179,17 @@ class Cluster:
                 for each in self._workers
             ]
             await asyncio.wait([asyncio.gather(*calls, return_exceptions=True)], timeout=_LEAVE_SECONDS)
+
+
+def _ready_tasks(states: bytearray) -> Iterator[int]:
+    task = -1
+    while (task := states.find(READY, task + 1)) >= 0:
+        yield task
+
+
+def _by_family(graph: Graph, tasks: Iterable[int], most: int | None) -> Counter[str]:
+    shown = islice(tasks, _LONGEST_BACKLOG if most is None else min(most, _LONGEST_BACKLOG))
+    return Counter(str(graph.id(task).family) for task in shown)
 
 
 def _patience() -> float:

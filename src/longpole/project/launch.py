@@ -73,7 +73,9 @@ class Launch:
         store: "Store | None" = None,
         request: Request | None = None,
         interactive_stdout: int = 1,
+        services: Executor | None = None,
     ) -> None:
+        """`services` is for those that are to stay up after the run."""
         choices.check()
         if not len(program.graph):
             raise GraphError("there are no tasks to run")
@@ -84,6 +86,7 @@ class Launch:
         self._store = store
         self._request = request or Request()
         self._interactive_stdout = interactive_stdout
+        self._services = services
         self._first = program.graph.named(choices.first)
         self._cluster: Cluster | None = None
         self._rebuilder: Rebuilder | None = None
@@ -130,11 +133,12 @@ class Launch:
             listeners=listeners,
             echo=echo,
             before_first_start=self._settle_order if self._store else None,
+            kept_up=() if self._request.everything else self.program.targets,
             memory_budget=self._choices.memory_budget,
             loop=loop,
         )
         if self._cluster:
-            self._cluster.watch(engine, self.estimates)
+            self._cluster.watch(engine, self._machine, self.estimates)
         return engine
 
     @property
@@ -245,6 +249,10 @@ class Launch:
             from longpole.executors.command.executor import CommandExecutor
 
             return CommandExecutor(interactive_stdout=self._interactive_stdout)
+        if name == "service":
+            from longpole.executors.command.services import ServiceExecutor
+
+            return self._services or ServiceExecutor()
         if name == "process":
             from longpole.executors.python.process import ProcessExecutor
 

@@ -16,8 +16,8 @@ RUNS_VARIABLE: Final = "LONGPOLE_RUNS"
 def enclosing_runs() -> list[str]:
     """The marks of the runs that started this process, or whose task is calling."""
     attempt = CURRENT_ATTEMPT.get(None)
-    environment: Mapping[str, str] = attempt.env if attempt and attempt.env else os.environ
-    return environment.get(RUNS_VARIABLE, "").split()
+    environment: Mapping[str, str | None] = attempt.env if attempt and attempt.env else os.environ
+    return (environment.get(RUNS_VARIABLE) or "").split()
 
 
 class OutputLocks:

@@ -6,10 +6,12 @@ A user's client is only asked for its address and credentials. Closing this one 
 import asyncio
 import os
 import threading
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from typing import Any, Final, TypeVar
 
-from distributed import Client
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from distributed import Client, rpc
+from distributed.versions import get_versions
 
 from longpole.core.errors import UsageError
 from longpole.core.units import format_duration
@@ -18,6 +20,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound="asyncio.Future[Any]")
 
 _CLOSE_SECONDS: Final = 3.0
+_VERSIONS_SECONDS: Final = 1.0
 _POLL_SECONDS: Final = 0.005
 
 
@@ -84,7 +87,9 @@ class Connection:
             options = {"address": str(target).strip()}
         self.address = options.get("address") or options["scheduler_file"]
         try:
-            self.wait(asyncio.wait_for(self._connect(options, seconds), seconds + 1))
+            self.wait(self._connect_or_compare_versions(options, seconds))
+        except UsageError:
+            raise
         except OSError as error:
             cause = f" ({error.__cause__.__cause__})" if error.__cause__ and error.__cause__.__cause__ else ""
             raise UsageError(
@@ -96,6 +101,15 @@ class Connection:
                 f"cannot connect to the cluster at {self.address}: {error}; "
                 "an address looks like tcp://HOST:8786, and 'local' starts a cluster on this machine"
             ) from None
+
+    def key(self, family: str, serial: int) -> tuple[str, int]:
+        """Dask groups and times tasks by the first word."""
+        return f"{''.join(filter(str.isalnum, family))[:40]}-{self.run_id}", serial
+
+    def submit(self, tasks: Mapping[Any, Any], annotations: Mapping[str, Any]) -> list[Any]:
+        """Sends Dask tasks in one message, and returns their futures."""
+        graph = HighLevelGraph({"longpole": MaterializedLayer(tasks, annotations)}, {"longpole": set()})
+        return list(self.client.get(graph, list(tasks), sync=False))
 
     async def call(self, worker: str, function: Any, *args: Any) -> Any:
         """Has one worker call the function, outside its queue of tasks."""
@@ -109,6 +123,33 @@ class Connection:
             pass
         self.loop.call_soon_threadsafe(self.loop.stop)
         self._thread.join(_CLOSE_SECONDS)
+
+    async def _connect_or_compare_versions(self, options: dict[str, Any], seconds: float) -> None:
+        """Dask's releases often work together, so a difference is only a problem if connecting fails."""
+        try:
+            await asyncio.wait_for(self._connect(options, seconds), seconds + 1)
+        except Exception:
+            if difference := await self._version_difference():
+                raise UsageError(
+                    f"the scheduler at {self.address} {difference}; they must be the same"
+                ) from None
+            raise
+
+    async def _version_difference(self) -> str | None:
+        if not (self.client and self.client.scheduler):
+            return None
+        try:
+            async with rpc(
+                self.client.scheduler.address, connection_args=self.client.connection_args
+            ) as scheduler:
+                theirs = (await asyncio.wait_for(scheduler.versions(), _VERSIONS_SECONDS))["packages"]
+        except Exception:
+            return None
+        there, here = (
+            f"Python {'.'.join(each['python'].split('.')[:2])} with distributed {each['distributed']}"
+            for each in (theirs, get_versions()["packages"])
+        )
+        return None if there == here else f"runs {there}, and this is {here}"
 
     async def _connect(self, options: dict[str, Any], seconds: float) -> None:
         self.client = _Client(  # type: ignore[no-untyped-call]

@@ -37,7 +37,7 @@ class Dispatcher:
         departures = 0
         try:
             while True:
-                await self._workers.refresh()
+                await self._workers.refresh(are_needed=bool(self._in_progress))
                 if departures != (departures := self._workers.departures):
                     await self._restore_all()
                 await self.submitter.review()

@@ -1,12 +1,15 @@
 """Packs an attempt for the cluster, on the engine's worker thread, and unpacks what comes of it."""
 
 import asyncio
+import pickle
 from collections import ChainMap
 from collections.abc import Callable, MutableMapping
 from copy import copy
 from time import monotonic
 from typing import Any, Final, cast
 
+from longpole.core.retry import RetryPolicy
+from longpole.core.traits import Traits
 from longpole.executors.cluster import session
 from longpole.executors.cluster.connection import Connection
 from longpole.executors.cluster.dispatcher import Dispatcher
@@ -77,7 +80,8 @@ class ClusterExecutor:
             error = shipping.load_error(report.error, self._definitions.by_token)
         else:
             value = RemoteValue(held, self._fetch, self._connection.loop) if held else self._load(data)
-        return Execution(value, error, left_processes=report.left_processes, seconds=report.seconds)
+        usage, accesses = pickle.loads(report.measured) if report.measured else (None, None)
+        return Execution(value, error, usage, accesses, report.left_processes, report.seconds)
 
     def stop(self, attempt: Attempt) -> None:
         if (request := attempt.handle) and attempt.stopping:
@@ -111,22 +115,29 @@ class ClusterExecutor:
         inputs: dict[DaskValue, int] = {}
         if job.is_command:
             command = job.command(attempt.name, _Localised(cast(MutableMapping[str, Any], host.values)))
-            body = shipping.dump((command._replace(env=dict(command.env), args=tuple(command.args)), {}))
+            spec = TaskSpec(
+                command._replace(env=dict(command.env), args=tuple(command.args), shared=()),
+                files=job.files,
+                traits=Traits(resources=dict(job.traits.resources)),
+                retry=RetryPolicy(job.retry.retries),
+                cache=job.cacheable,
+                incremental=job.incremental,
+            )
+            body = pickle.dumps((spec, {}))
         else:
             body = self._pack_call(attempt, definitions, inputs)
         header = Header(
             name,
             dict(host.grants(attempt)),
-            "".join(filter(str.isalnum, self._program.graph.id(attempt.task).family))[:40],
+            str(self._program.graph.id(attempt.task).family),
             attempt.number,
             executor,
             list(definitions.values()),
             attempt.root,
             dict(attempt.env) if attempt.env else None,
-            job.retry.retries,
+            attempt.observed,
             job.timeout is not None,
             wanted_back,
-            job.cacheable,
         )
         request = WorkRequest(attempt, header, body, list(inputs))
         request.needs_folder, request.pinned_to = needs_folder(job), self._ran_on.get(job.traits.undoes)

@@ -57,6 +57,7 @@ def serve(threads: str, cpus: str, scratch: str, answer: str) -> None:
     """The cluster's own process. It is killed when the run ends."""
     import dask
     from distributed import LocalCluster, Security
+    from distributed.system import MEMORY_LIMIT
 
     # As many processes as there are cores for, of those counts that share the threads evenly.
     workers = max(count for count in range(1, min(int(threads), int(cpus)) + 1) if int(threads) % count == 0)
@@ -67,6 +68,7 @@ def serve(threads: str, cpus: str, scratch: str, answer: str) -> None:
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=int(threads) // workers,
+                memory_limit=MEMORY_LIMIT,  # Dask would split it, and kill a task that fits the machine.
                 host=_HOST,
                 dashboard_address=f"{_HOST}:0",
                 worker_dashboard_address=f"{_HOST}:0",

@@ -14,6 +14,7 @@ PRINTED: Final = 2  # By a function: whether to standard error, and the text.
 ENDED: Final = 3  # A `Report`.
 HEARTBEAT: Final = 4  # Of no submission: how many of the worker's threads other work holds.
 MISSED: Final = 5  # It did not start: the positions of the inputs that were void.
+NOTICE: Final = 6  # For the user.
 
 HEARTBEAT_SECONDS: Final = 2.0
 # The executor of a request that only makes its body a value.
@@ -34,6 +35,7 @@ class RunInfo:
     topic: str  # For events.
     lifeline: str  # A key that the scheduler holds for as long as the coordinator is connected.
     project: ProjectInfo
+    real_root: str  # The project's folder with links resolved, as accesses name it.
     variables: Mapping[str, str] = field(repr=False)  # Dask logs the arguments of a call that fails.
 
 
@@ -49,20 +51,19 @@ class WorkerInfo(NamedTuple):
 
 
 class Header(NamedTuple):
-    """What to do, besides the body: a pickled `Command`, or a pickled call with the values of its needs."""
+    """What to do, besides the body: the pickle of a command's `TaskSpec`, or of a call with its needs' values."""
 
     name: str
     grants: Grants
-    label: str = "value"  # Dask groups tasks by it.
+    family: str = "value"
     number: int = 1
     executor: str = LITERAL
     definitions: Sequence[bytes] = ()
     root: str | None = None
-    env: Mapping[str, str] | None = None
-    retries: int = 0
+    env: Mapping[str, str | None] | None = None
+    observed: bool = False
     has_deadline: bool = False
     wanted_back: bool = False
-    cacheable: bool = False
 
 
 class Report(NamedTuple):
@@ -74,6 +75,7 @@ class Report(NamedTuple):
     tokens: Sequence[int] = ()  # Of the functions and classes that the pickle refers to.
     is_local: bool = False  # The coordinator needs the result itself: it is a mere scalar, or holds tasks.
     left_processes: bool = False
+    measured: bytes | None = None  # Its usage and accesses, pickled.
 
 
 def input_token(position: int) -> int:

@@ -79,7 +79,7 @@ class DaskWorker:
         """The run's grants, as they stand on this worker."""
         grants = dict(of_the_run)
         for name in grants:
-            if name in ("cpu", "memory") and name in reserved.amounts:
+            if name == "cpu" and name in reserved.amounts:
                 grants[name] = reserved.amounts[name]
             elif name.lower() == GPU and reserved.gpus:
                 grants[name] = tuple(reserved.gpus)

@@ -3,6 +3,7 @@
 import asyncio
 import marshal
 import os
+import pickle
 import sys
 import threading
 import time
@@ -260,7 +261,7 @@ class _WorkerSession(WorkerPlugin):
                 known.learn(self._load_definition(definition))
             for position, data in enumerate(inputs):
                 known[messages.input_token(position)] = shipping.load(data, known)
-            attempt.load(shipping.load(body, known), self._variables[header.cacheable])
+            attempt.load(shipping.load(body, known), self._variables)
         except Exception as error:
             failure = shipping.unloadable(f"on worker {self._worker.address}, the call", error)
             if isinstance(error, ImportError):
@@ -282,6 +283,10 @@ class _WorkerSession(WorkerPlugin):
             )
         except BaseException as error:
             report = Report(time.monotonic() - began, shipping.dump_error(error, known.token_of))
+        if execution.usage or execution.accesses:
+            here = os.path.realpath(self.run.project.root)
+            accesses = execution.accesses and execution.accesses.moved(here, self.run.real_root)
+            report = report._replace(measured=pickle.dumps((execution.usage, accesses)))
         return report._replace(left_processes=execution.left_processes), result
 
     def _run(self, attempt: WorkerAttempt) -> Execution:

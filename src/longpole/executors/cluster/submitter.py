@@ -15,7 +15,6 @@ from itertools import count
 from time import monotonic
 from typing import Any, Final
 
-from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Task, TaskRef
 from distributed import KilledWorker
 
@@ -51,7 +50,7 @@ class Submitter:
         self._active: dict[int, Submission] = {}
         self._unsent: list[Submission] = []
         self._background: dict[int, Attempt] = {}  # Ended attempts whose processes may yet write.
-        self._depth = 1
+        self.depth = 1
         self._mean_seconds = ROUND_TRIP_SECONDS
         self._last_report = monotonic()
         self._calls: set[asyncio.Task[Any]] = set()
@@ -61,11 +60,17 @@ class Submitter:
 
     @property
     def slots(self) -> int:
-        return (sum(worker.spare for worker in self._workers) or self._workers.total("cpu")) * self._depth
+        return (sum(worker.spare for worker in self._workers) or self._workers.total("cpu")) * self.depth
 
     async def submit(self, request: WorkRequest) -> Submission:
         """Waits, if it must, until one worker has all that the request needs."""
         grants, since = request.header.grants, monotonic()
+        if "memory" in grants and grants["memory"] != self._workers.amounts(grants).get(
+            "memory", grants["memory"]
+        ):
+            self._workers.notice_once(
+                f"'{request.header.family}' wants more memory than any worker has, so it gets a whole one"
+            )
         if grants.get("cpu", 1) not in (0, 1):
             self._set_depth(ROUND_TRIP_SECONDS)
         async with self._turns[request.pinned_to, *self._workers.amounts(grants).items()]:
@@ -77,7 +82,7 @@ class Submitter:
         request.submission = self._active[submission.serial] = submission
         self._unsent.append(submission)
         # A message costs the scheduler more than a task does, so they gather while workers have plenty.
-        if self._depth == 1 or len(self._active) - len(self._unsent) <= _SHORT_QUEUE * self._workers.total(
+        if self.depth == 1 or len(self._active) - len(self._unsent) <= _SHORT_QUEUE * self._workers.total(
             "cpu"
         ):
             self._connection.loop.call_soon(self._send, context=Context())
@@ -132,7 +137,7 @@ class Submitter:
             input_bytes[value.holder] += value.size
         amounts, pinned = self._workers.amounts(request.header.grants), request.pinned_to
         among = [pinned] if pinned and not pinned.gone else list(self._workers)
-        if not (worker := choose_worker(among, amounts, input_bytes, self._depth)):
+        if not (worker := choose_worker(among, amounts, input_bytes, self.depth)):
             return None
         if problem := self._workers.objection(worker, request.needs_folder):
             raise TaskError(problem)
@@ -150,7 +155,7 @@ class Submitter:
     def _is_stuck(self, submission: Submission) -> bool:
         """Whether, if it has not started, it would start sooner if it were placed again."""
         worker, amounts = submission.worker, submission.reserved.amounts
-        load = worker.used["cpu"] / self._depth
+        load = worker.used["cpu"] / self.depth
         if submission.lacks_inputs or worker.is_paused or load > worker.capacity["cpu"]:
             return True
         if submission.request.pinned_to or worker.has_idle_thread:
@@ -162,6 +167,7 @@ class Submitter:
 
     def _workers_changed(self) -> None:
         for submission in [each for each in self._active.values() if each.worker.gone]:
+            self._workers.notice_once(f"worker {submission.worker.address} has left the cluster")
             self._end(submission, Interruption.WORKER_LOST)
             self._set_depth(ROUND_TRIP_SECONDS)
         self.on_slots(self.slots)
@@ -181,7 +187,7 @@ class Submitter:
             header = marshal.dumps(
                 (worker.session, each.serial, *fields)
             )  # The scheduler does not look inside.
-            key = f"{request.header.label}-{self._connection.run_id}", each.serial
+            key = self._connection.key(request.header.family, each.serial)
             tasks[key] = Task(key, session.execute, header, request.body, *map(TaskRef, each.input_keys))
             workers[key], resources[key] = [worker.address], worker.dask_resources(amounts)
             # The engine starts tasks best first. One that takes no thread keeps nothing waiting.
@@ -189,9 +195,8 @@ class Submitter:
         annotations = {"workers": workers.get, "priority": priorities.get}
         if any(resources.values()):
             annotations["resources"] = resources.get
-        graph = HighLevelGraph({"longpole": MaterializedLayer(tasks, annotations)}, {"longpole": set()})
         try:
-            futures = self._connection.client.get(graph, list(tasks), sync=False)
+            futures = self._connection.submit(tasks, annotations)
             for submission, future in zip(batch, futures, strict=True):
                 submission.future = future
         except Exception as error:
@@ -209,6 +214,8 @@ class Submitter:
             shown.add_done_callback(lambda _: self._acknowledge(worker, size))
             if submission:
                 submission.last_output = shown
+        elif kind == messages.NOTICE:
+            self._workers.notice(detail)
         elif worker and kind == messages.HEARTBEAT:
             worker.last_heard = monotonic()
             if worker.taken != detail:
@@ -235,8 +242,8 @@ class Submitter:
         deepest = min(_DEEPEST, _MOST_QUEUED // max(self._workers.total("cpu"), 1)) if self.may_queue else 1
         wanted = max(1, min(deepest, int(ROUND_TRIP_SECONDS / max(mean_seconds, 1e-6))))
         depth = 1 << wanted.bit_length() - 1  # Powers of two, so that it seldom changes.
-        if depth != self._depth:
-            self._depth = depth
+        if depth != self.depth:
+            self.depth = depth
             self.on_slots(self.slots)
 
     def _end(self, submission: Submission, outcome: Report | Interruption | TaskError) -> None:

@@ -4,32 +4,15 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Final, TextIO, cast
 
-from longpole.core.retry import RetryPolicy
 from longpole.executors.cluster import messages
 from longpole.executors.cluster.messages import Header
-from longpole.executors.protocol import Attempt, Grants, Host
+from longpole.executors.protocol import Attempt, Host
 from longpole.executors.python.context import CURRENT_ATTEMPT
+from longpole.executors.standalone import StandaloneHost
 from longpole.model.spec import Call, Command, TaskSpec
 
 _LONGEST_HELD_TEXT: Final = 64 << 10
 _NOT_LOADED: Final = TaskSpec(Command(""))
-
-
-class _Host:
-    def __init__(self, root: str, grants: Grants, send_output: Callable[[int, Any, int], None]) -> None:
-        self.root = root
-        self.values: dict[str, Any] = {}
-        self.send_output = send_output
-        self._grants = grants
-
-    def grants(self, _: Attempt) -> Grants:
-        return self._grants
-
-    def need_values(self, _: Attempt) -> dict[str, Any]:
-        return dict(self.values)
-
-    def output(self, _: Attempt, lines: bytes) -> None:
-        self.send_output(messages.OUTPUT, lines, len(lines))
 
 
 class WorkerAttempt(Attempt):
@@ -38,17 +21,27 @@ class WorkerAttempt(Attempt):
     def __init__(
         self, header: Header, serial: int, root: str, send_output: Callable[[int, Any, int], None]
     ) -> None:
-        self._host = _Host(root, header.grants, send_output)
-        self._retry = RetryPolicy(header.retries)
+        self._host = StandaloneHost(
+            root,
+            header.grants,
+            lambda lines: send_output(messages.OUTPUT, lines, len(lines)),
+            lambda text: send_output(messages.NOTICE, text, 0),
+        )
+        self._send_output = send_output
         super().__init__(cast(Host, self._host), serial, header.name, _NOT_LOADED)
         self.number, self.root, self.env = header.number, header.root, header.env
+        self.observed = header.observed
         self._unsent = {False: "", True: ""}
 
-    def load(self, body: Any, variables: Mapping[str, str | None]) -> None:
-        """A command's own variables go over these."""
-        work, needs = body
-        action = work._replace(env={**variables, **work.env}) if isinstance(work, Command) else Call(*work)
-        self.job, self._host.values = TaskSpec(action, retry=self._retry), needs
+    def load(self, body: Any, variables: Mapping[bool, Mapping[str, str | None]]) -> None:
+        """`variables` are what a command inherits, by whether it is cacheable."""
+        work, self._host.values = body
+        if isinstance(work, TaskSpec):
+            own = work.command(self.name, {}).env
+            inherited = {name: text for name, text in variables[work.cacheable].items() if name not in own}
+            self.job, self.env = work, {**inherited, **(self.env or {})}
+        else:
+            self.job = TaskSpec(Call(*work))
 
     def unload(self) -> None:
         """Frees the arguments, since the attempt lives on while its background processes write."""
@@ -63,7 +56,7 @@ class WorkerAttempt(Attempt):
         for is_error, text in self._unsent.items():
             if text:
                 self._unsent[is_error] = ""
-                self._host.send_output(messages.PRINTED, (is_error, text), len(text))
+                self._send_output(messages.PRINTED, (is_error, text), len(text))
 
 
 class _Router:

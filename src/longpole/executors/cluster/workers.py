@@ -1,6 +1,7 @@
 """Follows workers as they come and go, and the scheduler for as long as it answers."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -108,8 +109,8 @@ class DaskWorkers:
             else:
                 await asyncio.sleep(_POLL_SECONDS)
 
-    async def refresh(self) -> None:
-        """Raises `Unusable`."""
+    async def refresh(self, *, are_needed: bool = True) -> None:
+        """Raises `Unusable`. An adaptive cluster may have no workers while none are needed."""
         self._collect_joins()
         present, running = await self._ask_scheduler()
         for worker in self:
@@ -120,7 +121,7 @@ class DaskWorkers:
                 self.on_change()
         for address in present - self.by_address.keys() - self._joining.keys():
             self._joining[address] = unwatched(asyncio.create_task(self._join(address)))
-        self._check_for_workers(bool(present))
+        self._check_for_workers(are_needed, bool(present))
 
     def objection(self, worker: DaskWorker, needs_folder: bool) -> str | None:
         """Why a worker cannot run a task."""
@@ -141,7 +142,6 @@ class DaskWorkers:
             worker.gone = True
             self.departures += 1
             del self.by_address[worker.address], self.by_session[worker.session]
-            self.notice(f"worker {worker.address} has left the cluster")
             self.on_change()
 
     async def wait_for_leftover(self, name: str) -> None:
@@ -196,9 +196,9 @@ class DaskWorkers:
             )
         return not worker.is_silent
 
-    def _check_for_workers(self, some_are_present: bool) -> None:
+    def _check_for_workers(self, are_needed: bool, some_are_present: bool) -> None:
         wait = format_duration(self.patience)
-        if self.by_address:
+        if self.by_address or not are_needed:
             self._empty_since = None
         elif self._empty_since is None:
             self._empty_since = time.monotonic()
@@ -218,11 +218,16 @@ class DaskWorkers:
     async def _join(self, address: str) -> None:
         name = f"{self._connection.run_id}-{next(self._sessions)}"
         run = RunInfo(
-            name, self._connection.topic, self._connection.lifeline, self._project, portable_variables()
+            name,
+            self._connection.topic,
+            self._connection.lifeline,
+            self._project,
+            os.path.realpath(self._project.root),
+            portable_variables(),
         )
         try:
             info: WorkerInfo = await self._connection.call(address, session.join, run)
-        except OSError as error:  # It may just have left.
+        except (OSError, KeyError) as error:  # It may just have left.
             self._failed_joins[address] = failures = self._failed_joins.get(address, 0) + 1
             if failures == _MOST_FAILED_JOINS:
                 raise Unusable(f"worker {address} cannot be reached: {error}") from None

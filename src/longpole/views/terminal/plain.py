@@ -11,6 +11,7 @@ from longpole.core.events import (
     TaskCancelled,
     TaskFailed,
     TaskOutput,
+    TaskReady,
     TaskRetrying,
     TaskStarted,
     TaskSucceeded,
@@ -98,6 +99,9 @@ class PlainView:
                 self._last_listed = event.time
                 took = self._paint(f"({format_duration(event.duration)})", DIM)
                 self._list("ok", GREEN, f"{self._titled(event.task)} {took}")
+        elif type(event) is TaskReady:
+            took = self._paint(f"({format_duration(event.duration)})", DIM)
+            self._list("ready", GREEN, f"{self._titled(event.task)} {took}")
         elif type(event) is TaskFailed:
             self._list_failure(event)
         elif type(event) is TaskCancelled:

@@ -10,6 +10,7 @@ from longpole.core.events import (
     TaskCached,
     TaskCancelled,
     TaskFailed,
+    TaskReady,
     TaskRetrying,
     TasksAdded,
     TaskSkipped,
@@ -85,5 +86,14 @@ class Progress:
         )
 
 
-# A task that adds tasks gives up its slot, and ends only after them.
-_ENDINGS = (TaskSucceeded, TaskFailed, TaskRetrying, TaskCancelled, TaskCached, TaskSkipped, TasksAdded)
+# A task that adds tasks gives up its slot, and ends only after them. So does a service that is ready.
+_ENDINGS = (
+    TaskSucceeded,
+    TaskFailed,
+    TaskRetrying,
+    TaskCancelled,
+    TaskCached,
+    TaskSkipped,
+    TasksAdded,
+    TaskReady,
+)
