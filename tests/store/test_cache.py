@@ -236,8 +236,9 @@ def test_restores_are_foreseen(project):
         f"read-{at}": {"run": "true", "inputs": [path]} for at, path in enumerate(["o", "o/3.o", "o/*"])
     }
     project.tasks({"make": make, "listed": listed, **readers})
+    project.write("o/stray.c", "text")
     project.run()
     shutil.rmtree(project / "o")
-    project.write("o/stray.o", "text")
+    project.write("o/stray.c", "text")
     assert [name for name, verdict in verdicts(project).items() if verdict[0] is not False] == ["listed"]
     assert verdicts(project)["listed"][0] is None and project.run().started == []

@@ -137,8 +137,15 @@ def test_a_newer_store_is_left_alone(built):
     assert (built / ".longpole/state.db").read_bytes() == before
 
 
-def test_a_state_folder_that_cannot_be_made_stops_nothing(built):
-    run = built.run(env={"LONGPOLE_DIR": str(built / "in/state")})
+def test_a_state_folder_that_cannot_be_made_stops_only_what_would_lose_a_file(built):
+    broken = {"LONGPOLE_DIR": str(built / "in/state")}
+    built.write("out", "the only copy")
+    run = built.run(env=broken)
+    assert (run.code, built.read("out")) == (1, "the only copy") and "cannot move 'out' aside" in str(
+        run.events
+    )
+    (built / "out").unlink()
+    run = built.run(env=broken)
     assert (run.code, run.started) == (0, ["t"]) and run.stderr.count("cannot write") == 1
 
 
@@ -206,7 +213,7 @@ def test_a_folder_on_a_network_says_so_and_works(tmp_path, monkeypatch):
 
 
 def test_a_spool_that_was_cut_short_keeps_its_whole_frames(tmp_path):
-    spool = Spool(str(tmp_path / "spool"))
+    spool = Spool(str(tmp_path), str(tmp_path / "spool"))
     for item in ("one", "two", "three"):
         spool.append(item)
     spool.close()

@@ -129,6 +129,15 @@ def folder_of(pattern: str) -> str:
     return "/".join(base_of(split(pattern)))
 
 
+def plain_start(pattern: str) -> str:
+    """The text that all of a pattern's matches start with."""
+    if is_plain(pattern):
+        return "" if (path := literal(pattern)) == "." else path
+    names = split(pattern)
+    base = base_of(names)
+    return "/".join((*base, *(re.split(r"[*?\[{]", name)[0] for name in names[len(base) : len(base) + 1])))
+
+
 def may_overlap(one: str, other: str) -> bool:
     """False if the plain names that the two start with show that no path is in both."""
     return all(a == b for a, b in zip(base_of(split(one)), base_of(split(other)), strict=False))

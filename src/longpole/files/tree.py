@@ -13,9 +13,7 @@ from longpole.files.walk import look_at, walk
 T = TypeVar("T")
 
 # Folders in which tools keep what they can make again, and which they change merely by running.
-TOOL_CACHES: Final = frozenset(
-    {"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".ipynb_checkpoints"}
-)
+TOOL_CACHES: Final = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
 BOOKKEEPING: Final = TOOL_CACHES | {".git"}
 
 

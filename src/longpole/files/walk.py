@@ -3,7 +3,7 @@
 import os
 import posixpath
 from collections import deque
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from stat import S_ISDIR, S_ISLNK
 
 from longpole.core.errors import suggest
@@ -17,13 +17,14 @@ def walk(
     patterns: Sequence[str],
     skip: Iterable[str] = (),
     *,
-    follow_links: bool = True,
+    follow_links: bool | Callable[[str], bool] = True,
     folders: bool = False,
     pass_over: Container[str] = (),
 ) -> Iterator[Stat]:
     """Each file that the patterns name, once and in no set order. What is missing is passed over.
 
     `skip` holds more patterns to leave out, and `pass_over` names that count only if a pattern spells them.
+    `follow_links` may be a test of a link's path: then only links to folders that pass it are followed.
     With `folders`, the folders that are named come too, with the number of their entries as their size, and so
     do the links that lead to folders on the way.
     """
@@ -86,7 +87,7 @@ def _search(
     base: Tail,
     tails: Tails,
     excluded: Tails,
-    follow_links: bool,
+    follow_links: bool | Callable[[str], bool],
     folders: bool,
     pass_over: Container[str],
 ) -> Iterator[Stat]:
@@ -95,10 +96,11 @@ def _search(
     for name in base:
         excluded = paths.step(excluded, name)
     start = "/".join(base) or "/" * len(base)
-    if () in excluded or not (
-        top := look_at(os.path.join(root, start), start, follow_links or () not in tails)
-    ):
+    enters = follow_links if callable(follow_links) else lambda _: bool(follow_links)
+    if () in excluded or not (top := look_at(full_path := os.path.join(root, start), start, False)):
         return
+    if top.link and (follow_links is True or () not in tails or (os.path.isdir(full_path) and enters(start))):
+        top = look_at(full_path, start, True) or top
     if not S_ISDIR(top.mode):
         if () in tails:
             yield top
@@ -119,19 +121,21 @@ def _search(
             yield Stat(folder, got.st_mode, len(entries), 0, 0, 0, link)
         prefix = folder and folder.rstrip("/") + "/"
         takes, leaves = None if takes_all else paths.file_test(tails), paths.file_test(excluded)
+        if takes and all(len(tail) == 1 for tail in tails):  # It is much faster to sift a large folder first.
+            entries = [entry for entry in entries if takes(entry.name)]
         inner_folders = []
         for entry in entries:
             name = entry.name
             if name in pass_over and not any(name in tail for tail in tails):
                 continue
             try:
-                if entry.is_dir(follow_symlinks=follow_links):
+                if entry.is_dir() and (not entry.is_symlink() or enters(prefix + name)):
                     inner_folders.append((name, entry.is_symlink() and os.readlink(entry)))
                     continue
             except OSError:  # A link to itself.
                 pass
             wanted = (takes_all or (takes and takes(name))) and not (leaves and leaves(name))
-            if wanted and (stat := look_at(entry.path, prefix + name, follow_links)):
+            if wanted and (stat := look_at(entry.path, prefix + name, follow_links is True)):
                 yield stat
         for name, target in sorted(inner_folders):
             inner, inner_excluded = paths.step(tails, name), paths.step(excluded, name)

@@ -1,39 +1,48 @@
-"""Keeps bytes that are in the way and exist nowhere else. Nothing here is ever evicted."""
+"""Keeps files that are in the way and may exist nowhere else. Nothing here is ever evicted."""
 
 import os
+import shutil
 import threading
 import time
 from itertools import count
 from typing import Final
 
-ASIDE_FOLDER: Final = "aside"
+from longpole.store.folder import ASIDE, make_private
+
+_STAND_INS: Final = {"": "_root_", os.pardir: "_parent_"}
 
 _choosing = threading.Lock()
 
 
-def move_aside(state_folder: str, root: str, relative_path: str) -> str:
-    """Moves a file, link or folder into the state folder, and returns where it now is."""
-    import shutil
-
-    # Without its dots and its leading slash, a path outside the project cannot steer the file out of here.
-    parts = [part for part in os.path.normpath(relative_path).split(os.sep) if part not in ("", os.pardir)]
-    shelves = os.path.join(state_folder, ASIDE_FOLDER)
-    os.makedirs(state_folder, mode=0o700, exist_ok=True)
-    os.makedirs(shelves, mode=0o700, exist_ok=True)
+def move_aside(state_folder: str, source: str, path: str, *, copy: bool = False) -> str:
+    """Moves or copies a file, link or folder, and returns where it now is. It goes by `path` there."""
+    make_private(state_folder, shelves := os.path.join(state_folder, ASIDE))
     stamp = os.path.join(shelves, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     with _choosing:
-        candidates = (f"{stamp}-{number}" if number else stamp for number in count())
-        destination = os.path.join(next(shelf for shelf in candidates if _has_room(shelf, parts)), *parts)
-        os.makedirs(os.path.dirname(destination), exist_ok=True)
-        shutil.move(os.path.join(root, relative_path), destination)
-    return destination
+        places = (place_on(f"{stamp}-{number}" if number else stamp, path) for number in count())
+        place = next(place for place in places if _is_free(place, shelves))
+        os.makedirs(os.path.dirname(place), exist_ok=True)
+        try:
+            if copy:
+                shutil.copy2(source, place, follow_symlinks=False)
+            else:
+                shutil.move(source, place)
+        except OSError:
+            if os.path.isfile(source) and os.path.lexists(place):  # Half a copy would pass for the file.
+                os.unlink(place)
+            raise
+    return place
 
 
-def _has_room(shelf: str, parts: list[str]) -> bool:
-    """Whether the path is free, and has no file or link on the way to it."""
-    path = shelf
-    for part in parts:
-        if os.path.islink(path) or os.path.isfile(path):
+def place_on(shelf: str, path: str) -> str:
+    """Where a path goes within a folder. One that leaves the project cannot leave the folder."""
+    return os.path.join(shelf, *(_STAND_INS.get(name, name) for name in path.split("/")))
+
+
+def _is_free(place: str, shelves: str) -> bool:
+    """Whether nothing is there, and there is no file or link on the way."""
+    folder = place
+    while (folder := os.path.dirname(folder)) != shelves:
+        if os.path.islink(folder) or os.path.isfile(folder):
             return False
-        path = os.path.join(path, part)
-    return not os.path.lexists(path)
+    return not os.path.lexists(place)

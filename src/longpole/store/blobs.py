@@ -1,6 +1,7 @@
 """Files named by the SHA-256 of their contents, and verified before they are trusted. Empty ones are left out."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
@@ -13,8 +14,10 @@ _DRAFT: Final = "draft-"
 
 
 class Blobs:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, state_folder: str, name: str) -> None:
+        self.added: list[int] = []  # The size of each file that was stored through this object.
+        self._state_folder = state_folder
+        self._folder = f"{state_folder}/{name}"
 
     def path(self, digest: bytes) -> str:
         return f"{self._folder}/{digest.hex()}"
@@ -22,11 +25,27 @@ class Blobs:
     def exists(self, digest: bytes) -> bool:
         return digest == EMPTY or os.access(self.path(digest), os.F_OK)
 
-    def is_sound(self, digest: bytes) -> bool:
+    def add(self, source: str | bytes) -> bytes:
+        """Stores these bytes, or the file at this path, which is copied and hashed in one pass."""
+        draft = f"{self._folder}/{_DRAFT}{os.urandom(8).hex()}"
+        descriptor = create_private(self._state_folder, draft)
         try:
-            return digest == EMPTY or hash_file(self.path(digest)) == digest
-        except OSError:
-            return False
+            try:
+                if isinstance(source, str):
+                    digest = hash_file(source, descriptor)
+                else:
+                    write_all(descriptor, source)
+                    digest = sha256(source).digest()
+                self.added.append(os.lseek(descriptor, 0, os.SEEK_CUR))
+            finally:
+                os.close(descriptor)
+            # On ext4, renaming over a file forces a write to the disk.
+            self.remove(digest)
+            os.rename(draft, self.path(digest))
+        except BaseException:
+            remove_file(draft)
+            raise
+        return digest
 
     def read(self, digest: bytes) -> bytes | None:
         """None if it is missing or damaged."""
@@ -43,9 +62,9 @@ class Blobs:
     def files(self) -> Iterator[tuple[str, bytes | None]]:
         """Each file's path and digest. A draft, which a run is writing or left when it died, has none."""
         for name in names_in(self._folder):
-            if name.startswith(_DRAFT):
+            if re.fullmatch(_DRAFT + "[0-9a-f]{16}", name):
                 yield f"{self._folder}/{name}", None
-            elif len(name) == 2 * len(EMPTY) and not name.strip("0123456789abcdef"):
+            elif re.fullmatch("[0-9a-f]{64}", name):
                 yield f"{self._folder}/{name}", bytes.fromhex(name)
 
     def remove_all(self) -> None:
@@ -53,24 +72,3 @@ class Blobs:
             remove_file(path)
         with suppress(OSError):
             os.rmdir(self._folder)
-
-    def add(self, source: str | bytes) -> bytes:
-        """Stores these bytes, or the file at this path, which is copied and hashed in one pass."""
-        draft = f"{self._folder}/{_DRAFT}{os.urandom(8).hex()}"
-        descriptor = create_private(draft)
-        try:
-            try:
-                if isinstance(source, str):
-                    digest = hash_file(source, descriptor)
-                else:
-                    write_all(descriptor, source)
-                    digest = sha256(source).digest()
-            finally:
-                os.close(descriptor)
-            # On ext4, renaming over a file forces a write to the disk.
-            self.remove(digest)
-            os.rename(draft, self.path(digest))
-        except BaseException:
-            remove_file(draft)
-            raise
-        return digest

@@ -34,6 +34,8 @@ CREATE TABLE latest (
 ) WITHOUT ROWID;
 CREATE TABLE uses (id BLOB PRIMARY KEY, used REAL, ids BLOB);
 CREATE TABLE digests (folder BLOB PRIMARY KEY, data BLOB);
+CREATE TABLE owned (path BLOB PRIMARY KEY, data BLOB) WITHOUT ROWID;
+CREATE TABLE held (task BLOB, path BLOB, data BLOB, PRIMARY KEY (task, path)) WITHOUT ROWID;
 CREATE TABLE memo (key BLOB PRIMARY KEY, data BLOB);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
@@ -145,7 +147,7 @@ class Database:
     def _connect_to_write(self) -> None:
         with self._locked():
             if not os.path.exists(self._path):
-                os.close(create_private(self._path, os.O_EXCL))
+                os.close(create_private(self.folder, self._path, os.O_EXCL))
             elif not os.access(self._path, os.W_OK) or not os.access(self.folder, os.W_OK):
                 raise PermissionError(13, "it is read-only")
             self._inode = os.stat(self._path).st_ino
@@ -153,6 +155,7 @@ class Database:
             version = _version(connection)
             if not version:
                 connection.execute(f"PRAGMA page_size = {_PAGE_BYTES}")
+                connection.execute("PRAGMA auto_vacuum = FULL")  # So that eviction gives room back.
                 connection.execute("PRAGMA synchronous = OFF")  # An empty database has nothing to lose.
             network = network_type(self.folder)
             mode = "DELETE" if network else "WAL"

@@ -1,20 +1,37 @@
-"""Keeps the cache under its size cap."""
+"""Keeps the cache under its size cap, by dropping copies and not knowledge.
+
+*Copies* are stored outputs and values, and the lists of inputs by which `why` names a change. *Knowledge* is the
+record that lets a task whose outputs are still in place be a hit. That outlasts the copies.
+"""
 
 import os
-from collections.abc import Callable, Iterator
-from typing import Final
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final, NamedTuple
 
 from longpole.core.errors import UsageError
 from longpole.core.units import parse_size
 from longpole.files.packing import unpack
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database, Statement
-from longpole.store.folder import remove_file
+from longpole.store.notes import Notes
 from longpole.store.results import Result, Results
 
 CAP_VARIABLE: Final = "LONGPOLE_CACHE_SIZE"
 DEFAULT_CAP: Final = 10 << 30
 LARGEST_STORED: Final = 1 << 30
+
+# Past so many bytes of knowledge, only each task's latest result is kept, and only while it is in use.
+_MOST_KNOWLEDGE: Final = 64 << 20
+_IN_USE_SECONDS: Final = 365 * 86400
+
+
+class _Plan(NamedTuple):
+    kept: set[bytes]  # Blobs and digest sets.
+    evicted_blobs: set[bytes]
+    forgotten: list[bytes]  # Results.
+    touched: int  # The results that lose a copy or are forgotten.
 
 
 class Eviction:
@@ -24,63 +41,90 @@ class Eviction:
         self._database = database
         self._results = results
         self._blobs = blobs
+        self._notes = Notes(database, "")
 
     def may_be_over_cap(self) -> bool:
-        """Files that results share are counted more than once."""
-        rows = self._database.read("SELECT total(size) FROM results")
-        return bool(rows and rows[0][0] > self.cap)
+        """After a run that stored something. It keeps a running total of the blobs, so as not to list them."""
+        blob_bytes = (self._notes.get("blob bytes") or 0) + sum(self._blobs.added)
+        self._blobs.added.clear()
+        self._database.write([self._notes.put("blob bytes", blob_bytes)])
+        pages = self._database.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        return bool(blob_bytes + (pages[0][0] if pages else 0) > self.cap)
 
     def measure(self) -> tuple[int, int]:
-        """How many results there are, and the bytes that they take."""
-        sizes = [size for _, _, size, _ in self._newest_first()]
-        return len(sizes), sum(sizes)
+        """How many results there are, and the bytes that count against the cap."""
+        sql = "SELECT count(*), total(length(data)) + (SELECT total(length(data)) FROM digest_sets) FROM results"
+        count, row_bytes = next(iter(self._database.read(sql)), (0, 0))
+        return count, int(row_bytes) + sum(_size(path) for path, _ in self._blobs.files())
 
     def prune(self, most_bytes: int, unused_since: float, is_alone: Callable[[], bool]) -> tuple[int, int]:
-        """Evicts the least recently used results, and removes the files that no result needs.
+        """Evicts the copies that were used longest ago, and removes the files that no result needs.
 
-        Returns how many results went, and their bytes.
+        Returns how many results lost something, and the bytes that were freed. Files go first, and whether or not
+        the database can be written, so that this makes room on a full disk.
         """
-        kept: set[bytes] = set()
-        freed: set[bytes] = set()
-        evicted: list[tuple[bytes]] = []
-        evicted_size = 0
-
-        def evicting() -> Iterator[Statement]:
-            nonlocal evicted_size
-            yield from self._results.folding_uses()
-            total = 0
-            for id, used, size, result in self._newest_first():
-                total += size
-                if result is None or total > most_bytes or used < unused_since:
-                    evicted.append((id,))
-                    evicted_size += size
-                    freed.update(result.blobs() if result else ())
-                else:
-                    kept.update(result.blobs(), result.inputs, [result.observed])
-            yield "DELETE FROM results WHERE id = ?", evicted
-            yield "DELETE FROM latest WHERE id NOT IN (SELECT id FROM results)", [()]
-            sets = self._database.read("SELECT id FROM digest_sets")
-            yield "DELETE FROM digest_sets WHERE id = ?", [row for row in sets if row[0] not in kept]
-
-        files = list(self._blobs.files())
-        alone = is_alone()  # Another run's files may not have their result yet.
-        if not self._database.write(evicting()):
+        if not self._database.read("SELECT count(*) FROM results"):
             return 0, 0
-        for path, digest in files:
-            if digest not in kept and (alone or digest in freed):
-                remove_file(path)
-        return len(evicted), evicted_size
+        before = self.measure()[1]
+        self._database.write(self._results.folding_uses())
+        files = [(path, digest, _size(path)) for path, digest in self._blobs.files()]
+        sets = dict(self._database.read("SELECT id, length(data) FROM digest_sets"))
+        alone = is_alone()  # Another run's files may not have their result yet.
+        plan = self._plan(
+            {digest: size for _, digest, size in files if digest} | sets, most_bytes, unused_since
+        )
+        blob_bytes = 0
+        for path, digest, size in files:
+            if digest not in plan.kept and (alone or digest in plan.evicted_blobs):
+                with suppress(OSError):
+                    os.unlink(path)
+            else:
+                blob_bytes += size
+        statements: list[Statement] = [
+            ("DELETE FROM results WHERE id = ?", [(id,) for id in plan.forgotten]),
+            ("DELETE FROM latest WHERE id NOT IN (SELECT id FROM results)", [()]),
+            ("DELETE FROM digest_sets WHERE id = ?", [(id,) for id in sets.keys() - plan.kept]),
+            self._notes.put("blob bytes", blob_bytes),
+        ]
+        self._database.write(statements)
+        return plan.touched, max(before - self.measure()[1], 0)
 
-    def _newest_first(self) -> Iterator[tuple[bytes, float, int, Result | None]]:
-        """Each result's id, last use, and size apart from files that a newer one shares."""
-        seen: set[bytes] = set()
-        sql = "SELECT id, coalesce(used + 0, 0), coalesce(size + 0, 0), data FROM results ORDER BY used DESC"
-        for id, used, size, data in self._database.read(sql):
-            result = Result._make(fields) if (fields := unpack(data)) else None
-            for digest, blob_size in result.blobs().items() if result else ():
-                size -= blob_size if digest in seen else 0
-                seen.add(digest)
-            yield id, used, size, result
+    def _plan(self, sizes: dict[bytes, int], most_bytes: int, unused_since: float) -> _Plan:
+        """Goes from the newest result to the oldest. What several share counts once, for the newest."""
+        latest = {id for (id,) in self._database.read("SELECT id FROM latest")}
+        kept: set[bytes] = set()
+        evicted: set[bytes] = set()
+        forgotten, touched, total, knowledge = [], 0, 0, 0
+        in_use_since = time.time() - _IN_USE_SECONDS
+        sql = "SELECT id, coalesce(used + 0, 0), data FROM results ORDER BY used DESC"
+        for id, used, data in self._database.read(sql):
+            if not (fields := unpack(data)):
+                forgotten.append(id)
+                continue
+            result = Result._make(fields)
+            copies = (sizes.keys() & {*result.blobs(), *result.inputs}) - kept
+            record_size = len(data) + (0 if result.observed in kept else sizes.get(result.observed, 0))
+            total += record_size + sum(sizes[copy] for copy in copies)
+            knowledge += record_size
+            has_room = total <= most_bytes and used >= unused_since
+            is_needed = id in latest and used >= in_use_since
+            is_spare = used >= unused_since and knowledge <= min(most_bytes, _MOST_KNOWLEDGE)
+            # A result that is nothing but a value is itself a copy.
+            is_kept = has_room or ((is_needed or is_spare) and (result.outputs or result.value is None))
+            (kept if has_room else evicted).update(copies)
+            if is_kept:
+                kept.add(result.observed)
+            else:
+                forgotten.append(id)
+            touched += not has_room and (bool(copies) or not is_kept)
+        return _Plan(kept, evicted, forgotten, touched)
+
+
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except OSError:
+        return 0
 
 
 def _cap() -> int:

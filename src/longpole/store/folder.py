@@ -9,21 +9,33 @@ LOCKS: Final = "state.lock"
 BLOBS: Final = "blobs"
 RUNS: Final = "runs"
 LOGS: Final = "logs"
+ASIDE: Final = "aside"
+HELD: Final = "held"
+CLAIMS: Final = "claims"
+ISOLATED: Final = "isolated"
 
-_OURS: Final = ("state.", BLOBS, RUNS, LOGS, "aside", "isolated", ".gitignore")
+_OURS: Final = ("state.", BLOBS, RUNS, LOGS, ASIDE, HELD, CLAIMS, ISOLATED, ".gitignore")
 _NETWORK_TYPES: Final = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "smbfs", "9p", "afs", "ceph", "lustre", "gpfs", "beegfs", "virtiofs"}
     | {"fuse.sshfs", "fuse.glusterfs", "fuse.gcsfuse", "fuse.s3fs", "fuse.rclone", "fuse.juicefs"}
 )
 
 
-def create_private(path: str, flags: int = os.O_TRUNC) -> int:
-    """Opens a file to write that only its owner can read, making its folder if need be."""
+def create_private(state_folder: str, path: str, flags: int = os.O_TRUNC) -> int:
+    """Opens a file in the state folder to write, which only its owner can read."""
     try:
         return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
+        make_private(state_folder, os.path.dirname(path))
         return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o600)
+
+
+def make_private(state_folder: str, folder: str) -> None:
+    """Makes a folder within the state folder, and the state folder too if somebody has deleted it."""
+    prepare_folder(state_folder)
+    top = os.path.relpath(folder, state_folder).partition(os.sep)[0]
+    os.makedirs(os.path.join(state_folder, top), 0o700, exist_ok=True)
+    os.makedirs(folder, 0o700, exist_ok=True)
 
 
 def remove_file(path: str) -> None:
@@ -53,7 +65,7 @@ def prepare_folder(folder: str) -> None:
         if os.stat(folder).st_uid == os.getuid():
             os.chmod(folder, 0o700)
     draft = os.path.join(folder, f"state.{os.urandom(8).hex()}")
-    with open(create_private(draft), "w") as file:
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
         file.write(patterns)
     os.replace(draft, ignore_file)
 

@@ -91,7 +91,7 @@ class Journal:
 
     def values(self, origin: int) -> Blobs:
         """Where a lineage keeps values that are too large for a row."""
-        return Blobs(os.path.join(self._database.folder, RUNS, f"{origin}{_VALUES_SUFFIX}"))
+        return Blobs(self._database.folder, f"{RUNS}/{origin}{_VALUES_SUFFIX}")
 
     def start(
         self,
@@ -211,7 +211,7 @@ class OpenRun:
         self._spool: Spool | None = None
         try:
             if database.writable:
-                self._spool = Spool(path)
+                self._spool = Spool(database.folder, path)
         except OSError as error:
             database.give_up(error)
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from longpole.files.digests import write_all
 from longpole.files.packing import digest_of
-from longpole.store.folder import create_private, names_in, remove_file
+from longpole.store.folder import LOGS, create_private, names_in, remove_file
 
 MOST_BYTES: Final = 1 << 30
 
@@ -15,8 +15,11 @@ _RUNS_BETWEEN_PRUNINGS: Final = 20
 
 
 class Logs:
-    def __init__(self, folder: str, pipeline: str, may_write: bool, notice: Callable[[str], object]) -> None:
-        self._folder = folder
+    def __init__(
+        self, state_folder: str, pipeline: str, may_write: bool, notice: Callable[[str], object]
+    ) -> None:
+        self._state_folder = state_folder
+        self._folder = f"{state_folder}/{LOGS}"
         self._pipeline = pipeline
         self._notice = notice
         self._earlier: set[str] | None = None
@@ -39,7 +42,9 @@ class Logs:
         if not self._may_write:
             return
         try:
-            descriptor = create_private(f"{self._folder}/{self._file_name(task)}", os.O_APPEND)
+            descriptor = create_private(
+                self._state_folder, f"{self._folder}/{self._file_name(task)}", os.O_APPEND
+            )
             try:
                 write_all(descriptor, data)
             finally:

@@ -1,6 +1,15 @@
-"""Which files in a project are Longpole's own, and which task made them."""
+"""Which files in a project are Longpole's own, which task made each, and which are held while a task runs."""
 
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
 from typing import NamedTuple
+
+from longpole.files import effort, paths
+from longpole.files.digests import Fingerprint
+from longpole.files.packing import digest_of, pack, unpack
+from longpole.store.database import Database, Statement
+from longpole.store.folder import HELD
 
 
 class Item(NamedTuple):
@@ -13,3 +22,102 @@ class Item(NamedTuple):
     own: bool = (
         True  # Otherwise it is a person's, which the task used or edited. That is checked, never stored.
     )
+
+
+class Origin(IntEnum):
+    MADE = 0
+    FAILED = 1  # An attempt made it, and then failed or was killed.
+    FAILED_LATE = 2  # The same, after so long that the file may be worth keeping.
+    ADOPTED = 3  # No attempt is known to have made it, so it may be a person's only copy.
+    IN_GIT = 4  # Only of a held file: a person's, which git has too.
+
+
+class Owned(NamedTuple):
+    """A file is Longpole's own while it has this fingerprint or these contents."""
+
+    pipeline: str
+    task: str
+    declaration: bytes  # A digest of the outputs that the task declared.
+    origin: int
+    mode: int
+    fingerprint: Fingerprint | None
+    content: bytes  # As in an `Item`. Empty for a file that was not read.
+
+
+class Ownership:
+    """Paths are from the project's root. `place` leads there from the folder that holds the state folder, so
+    that the records stay true when both move."""
+
+    def __init__(self, database: Database, pipeline: str, place: str) -> None:
+        self.pipeline = pipeline
+        self.place = place
+        self._database = database
+        self._unsaved: dict[str, Owned | None] = {}  # What a run must still know when it cannot write.
+
+    def under(self, patterns: Sequence[str]) -> dict[str, Owned]:
+        """The records of the paths that the patterns name."""
+        found: dict[str, Owned] = {}
+        for pattern, excluded in paths.includes(patterns):
+            start, is_plain = (
+                self._key(paths.plain_start(pattern)),
+                paths.is_plain(pattern) and pattern != ".",
+            )
+            low, high = (start + b"/", start + b"0") if is_plain else (start, start + b"\xff\xff")
+            sql = "SELECT data FROM owned WHERE path = ? OR path > ? AND path < ?"
+            rows = self._database.read(sql, (start, low, high))
+            effort.spend(len(rows) * effort.FILE_COST)
+            for (data,) in rows:
+                if kept := unpack(data):
+                    path = self._path(kept[0])
+                    if (is_plain and not excluded) or paths.matches(patterns, path):
+                        found[path] = Owned._make(kept[1])
+        for path, record in list(self._unsaved.items()):
+            if record is None:
+                found.pop(path, None)
+            elif paths.matches(patterns, path):
+                found[path] = record
+        return found
+
+    def update(self, records: Mapping[str, Owned | None], *also: Statement) -> bool:
+        """None drops a record. Returns whether all of it was written."""
+        if not (records or also):
+            return True
+        is_written = self._database.write([*self.updating(records), *also])
+        if not is_written:
+            self._unsaved.update(records)
+        return is_written
+
+    def updating(self, records: Mapping[str, Owned | None]) -> Iterator[Statement]:
+        keyed = [(self._key(path), record) for path, record in records.items()]
+        if dropped := [(key,) for key, record in keyed if record is None]:
+            yield "DELETE FROM owned WHERE path = ?", dropped
+        if rows := [(key, pack((key, record))) for key, record in keyed if record]:
+            yield "INSERT OR REPLACE INTO owned VALUES (?, ?)", rows
+
+    def held(self, task: str) -> dict[str, Owned]:
+        rows = self._database.read("SELECT data FROM held WHERE task = ?", (self._task_key(task),))
+        return {kept[0]: Owned._make(kept[1]) for (data,) in rows if (kept := unpack(data))}
+
+    def holding(self, task: str, records: Mapping[str, Owned]) -> Statement:
+        key = self._task_key(task)
+        rows = [(key, os.fsencode(path), pack((path, record))) for path, record in records.items()]
+        return "INSERT OR REPLACE INTO held VALUES (?, ?, ?)", rows
+
+    def releasing(self, task: str, held_paths: Iterable[str]) -> Statement:
+        key = self._task_key(task)
+        return "DELETE FROM held WHERE task = ? AND path = ?", [
+            (key, os.fsencode(path)) for path in held_paths
+        ]
+
+    def shelf(self, task: str) -> str:
+        """The folder that has the task's held files."""
+        return f"{self._database.folder}/{HELD}/{self._task_key(task).hex()}"
+
+    def _task_key(self, task: str) -> bytes:
+        return digest_of((self.pipeline, task))[:8]
+
+    def _key(self, path: str) -> bytes:
+        return os.fsencode(f"{self.place}//{path}")
+
+    def _path(self, key: bytes) -> str:
+        return os.fsdecode(key).removeprefix(f"{self.place}//")

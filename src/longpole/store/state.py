@@ -14,7 +14,7 @@ from longpole.store.blobs import Blobs
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
 from longpole.store.eviction import Eviction
-from longpole.store.folder import BLOBS, LOGS
+from longpole.store.folder import BLOBS
 from longpole.store.history import History
 from longpole.store.journal import Journal
 from longpole.store.logs import Logs
@@ -47,9 +47,9 @@ class Store:
     ) -> None:
         self.folder = os.path.abspath(folder)
         self.notice = notice
-        pipeline = pipeline.encode(errors="backslashreplace").decode()
+        self.pipeline = pipeline = pipeline.encode(errors="backslashreplace").decode()
         self.database = database = Database(self.folder, read_only=read_only, notice=self._say)
-        self.blobs = Blobs(os.path.join(self.folder, BLOBS))
+        self.blobs = Blobs(self.folder, BLOBS)
         self.results = Results(database, pipeline)
         try:
             self.eviction = Eviction(database, self.results, self.blobs)
@@ -59,7 +59,7 @@ class Store:
         self.notes = Notes(database, pipeline)
         self.history = History(self.notes)
         self.journal = Journal(database, pipeline, self.history)
-        self.logs = Logs(os.path.join(self.folder, LOGS), pipeline, database.writable, self._say)
+        self.logs = Logs(self.folder, pipeline, database.writable, self._say)
         self._last_version = ("", b"")
 
     def __enter__(self) -> Self:

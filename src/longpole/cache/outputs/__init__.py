@@ -1,191 +1,221 @@
-"""All that is done to tasks' outputs: locking, checking, storing and restoring them."""
+"""All that is done to tasks' outputs: locking, clearing, checking, storing and restoring them.
+
+The files that an attempt creates under its outputs are Longpole's own until somebody else changes them. Every
+other file is a person's. Own files are taken away as needed; a person's are left alone or moved to `aside/`.
+"""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from stat import S_ISREG
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from longpole.cache.outputs.items import items_of, scan
-from longpole.cache.outputs.locks import OutputLocks
-from longpole.cache.outputs.restore import first_lost, restore, to_write
-from longpole.core.errors import TaskError, some_names
+from longpole.cache.outputs import killed
+from longpole.cache.outputs.attempt import OutputAttempt
+from longpole.cache.outputs.declared import DeclaredOutputs
+from longpole.cache.outputs.drift import INTACT, Drift, are_plainly_intact, drift_of
+from longpole.cache.outputs.items import content_of, digest_of_items, item_of, scan
+from longpole.cache.outputs.locks import Claim, OutputLocks
+from longpole.cache.outputs.other_tasks import OtherTasks
+from longpole.cache.outputs.own_files import OwnFiles
+from longpole.cache.outputs.restore import restore
+from longpole.cache.outputs.workspace import Workspace, describe
+from longpole.core.errors import TaskError
 from longpole.files import effort, paths
-from longpole.files.digests import hash_file
-from longpole.files.packing import digest_of
+from longpole.files.digests import Stat
 from longpole.files.tree import Tree
-from longpole.files.walk import walk
 from longpole.model.accesses import Accesses
 from longpole.model.spec import Files
-from longpole.store.ownership import Item
+from longpole.store.ownership import Item, Ownership
 from longpole.store.state import Store
 
-if TYPE_CHECKING:
-    from longpole.executors.command.isolation import PrivateCopy
-
 StoredItems = Sequence[Sequence[Any]]  # The fields of each `Item`, in path order.
-
-
-class Drift(NamedTuple):
-    """How the outputs on disk differ from those of a result."""
-
-    changes: Sequence[tuple[str, str]] = ()  # Each path, and how.
-    lost: str | None = None  # Why they cannot be restored.
 
 
 class Made(NamedTuple):
     items: Sequence[Item]
     digest: bytes  # Empty unless the contents were read.
-    stored: bool  # Whether they can be restored.
+    stored: bool  # Whether the cache has copies.
 
 
 class Outputs:
     """Several threads may use it at once, each for its own task. `mark` names the run; a prediction has none."""
 
     def __init__(
-        self, tree: Tree, store: Store | None, mark: str | None, notice: Callable[[str], object]
+        self,
+        tree: Tree,
+        store: Store,
+        mark: str | None,
+        notice: Callable[[str], object],
+        others: OtherTasks | None = None,
     ) -> None:
         self._tree = tree
         self._store = store
         self._notice = notice
-        self._writable = store if store and store.database.writable else None
-        self._locks = OutputLocks(
-            self._writable.database.locks if self._writable else None, tree.root, mark or ""
-        )
-        self._begun: dict[str, tuple[Files, bool]] = {}
-        self._copies: dict[str, PrivateCopy] = {}
+        place = os.path.relpath(tree.root, os.path.dirname(store.folder))
+        self._files = OwnFiles(tree, store, Ownership(store.database, store.pipeline, place), others, notice)
+        self._attempts: dict[str, tuple[OutputAttempt, Workspace]] = {}
+        self._failed: set[str] = set()
+        self._locks = None
+        if mark and store.database.writable and store.database.locks:
+            self._locks = OutputLocks(store.database, store.database.locks, mark, self._settle)
+            self._locks.settle_dead_runs()
 
-    def lock(self, task: str, files: Files) -> None:
+    def lock(self, task: str, files: Files, reads: Sequence[str] = ()) -> None:
         """Raises `Busy` if another run is at work on these files, or `TaskError` if that run encloses this."""
-        self._locks.take(task, files.outputs)
+        if self._locks and (files.outputs or files.edits or reads):
+            self._locks.take(task, Claim(self._tree.root, files.outputs, files.edits, reads))
         self._tree.forget()
 
     def unlock(self, task: str) -> None:
-        self._locks.release(task)
+        if self._locks:
+            self._locks.release(task)
 
     def digest(self, files: Files) -> bytes:
-        return digest_of(self._present(files))
+        """Of all that is at the outputs now, for a task that has no result to tell."""
+        outputs, tree = DeclaredOutputs("", files), self._tree
+        present = sorted(scan(tree, files.outputs, outputs.exact.__contains__).values())
+        counted = (stat for stat in present if not outputs.bookkeeping(stat.path))
+        followed = (tree.stat(stat.path) or stat if stat.path in outputs.exact else stat for stat in counted)
+        return digest_of_items(item_of(stat, content_of(tree, stat), own=False) for stat in followed)
 
     def drift(self, task: str, files: Files, items: StoredItems) -> Drift:
-        present, wanted = self._present(files), list(map(Item._make, items))
-        if present == wanted:
-            return Drift()
-        effort.slow()
-        assert self._store
-        before, now = ({item.path: item for item in each} for each in (wanted, present))
-        changes = [
-            (path, "is new" if path not in before else "is gone" if path not in now else "changed")
-            for path in sorted(before.keys() | now.keys())
-            if before.get(path) != now.get(path)
-        ]
-        lost = first_lost(to_write(present, wanted), self._store.blobs)
-        return Drift(changes, lost and f"the stored copy of '{lost}' is missing or damaged")
+        if are_plainly_intact(self._tree, files.outputs, items):
+            return INTACT
+        return drift_of(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)))
 
     def restore(self, task: str, files: Files, items: StoredItems) -> None:
-        assert self._store
-        wanted, moved = list(map(Item._make, items)), dict[str, str]()
+        """For a result whose drift is not lost. Raises `OSError` if it cannot be done after all."""
         try:
-            restore(self._tree, self._store, self._present(files), wanted, moved.__setitem__)
+            restore(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)))
         finally:
             self._tree.forget()
-            if moved:
-                where = os.path.commonpath(list(moved.values()))
-                self._notice(f"to restore '{task}', moved {some_names(sorted(moved))} aside, to {where}")
-        if self._present(files) != wanted:
-            raise OSError("its outputs could not be made equal to the stored ones")
+        if changes := self.drift(task, files, items).changes:
+            raise OSError(f"'{changes[0][0].rstrip('/')}' is not as it was")
 
     def begin(
         self, task: str, files: Files, *, cacheable: bool = False, incremental: bool = False, cwd: str = ""
     ) -> str | None:
         """Before an attempt. Returns the root of its private copy, if any. If this raises, `end` is not due."""
-        self._begun[task] = files, cacheable
-        root = self._tree.root
+        attempt = OutputAttempt(self._files, DeclaredOutputs(task, files), cacheable=cacheable)
+        workspace = Workspace(
+            self._tree, self._store.folder if self._store.database.writable else None, files
+        )
+        self._failed.add(task)  # Until it is known to have succeeded.
         try:
-            if files.isolated:
-                from longpole.executors.command.isolation import PrivateCopy
-
-                self._copies[task] = copy = PrivateCopy(
-                    root, self._writable.folder if self._writable else None, files
-                )
-                copy.fill(cwd)
-                root = copy.root
-            for pattern in files.outputs:
-                if (parent := _parent(pattern)) and not os.path.isdir(folder := os.path.join(root, parent)):
-                    os.makedirs(folder, exist_ok=True)
-        except OSError as error:
-            self.end(task)
-            what = "its private copy" if files.isolated else "the folder for its output"
-            raise TaskError(f"cannot make {what}: {_describe(error)}") from None
-        return root if files.isolated else None
+            try:
+                attempt.prepare()
+                if self._locks and files.outputs:
+                    self._locks.note_attempt(task, killed.note_of(self._files, attempt))
+                if incremental or not (cacheable or files.isolated):
+                    attempt.keep_in_place()
+                else:
+                    attempt.start_clean()
+            except OSError as error:
+                raise TaskError(f"cannot make way for its outputs: {describe(error)}") from None
+            workspace.open(cwd, attempt.own)
+        except BaseException:
+            if self._locks:
+                self._locks.note_attempt(task, None)
+            raise
+        finally:
+            self._tree.forget()
+        self._attempts[task] = attempt, workspace
+        return workspace.private_root
 
     def collect(self, task: str, accesses: Accesses | None = None, *, store_copies: bool = True) -> Made:
         """After an attempt succeeded. Raises `TaskError` if an output is missing or cannot be read."""
-        (files, cacheable), copy = self._begun[task], self._copies.get(task)
-        root = copy.root if copy else self._tree.root
-        if missing := [pattern for pattern in files.outputs if not _exists(root, pattern)]:
-            plural = "s" if len(missing) > 1 else ""
-            raise TaskError(f"ended without making its declared output{plural} {some_names(missing)}")
+        attempt, workspace = self._attempts[task]
+        self._tree.forget()
         try:
-            if copy:
-                from longpole.cache.outputs.placement import place_outputs
-
-                place_outputs(task, copy, self._has_copy, self._notice)
-            self._tree.forget()
-            return self._made(task, files, cacheable, store_copies)
+            workspace.collect(attempt.make_room)
+            root = workspace.private_root or self._tree.root
+            made = self._result(attempt, partial(attempt.succeeded, accesses, root), store_copies)
+            self._files.release(task)
         except OSError as error:
-            raise TaskError(f"cannot collect its outputs: {_describe(error)}") from None
+            raise TaskError(f"cannot collect its outputs: {describe(error)}") from None
+        self._failed.discard(task)
+        return made
 
     def end(self, task: str) -> None:
         """After every attempt that began."""
-        self._begun.pop(task, None)
-        self._tree.forget()
-        if copy := self._copies.pop(task, None):
-            copy.remove()
+        attempt, workspace = self._attempts.pop(task)
+        try:
+            with effort.Until(lambda: False):  # Even a run that is stopping must note whose files these are.
+                workspace.close()
+                if task in self._failed:
+                    attempt.failed()
+        finally:
+            self._tree.forget()
+        if self._locks and attempt.outputs.patterns:
+            self._locks.note_attempt(task, None)
+
+    def adopt(self, task: str, files: Files) -> Made | None:
+        """Makes a result of the outputs that are there. None if one is missing."""
+        if Workspace(self._tree, None, files).missing():
+            return None
+        attempt = OutputAttempt(self._files, DeclaredOutputs(task, files), cacheable=True)
+        attempt.adopt()
+        return self._result(attempt, partial(attempt.succeeded, None, self._tree.root), True)
+
+    def orphans(self, patterns: Sequence[str]) -> Iterable[str]:
+        """The own files that the patterns name, and whose tasks no longer exist or were pruned in this run."""
+        return self._files.orphans(patterns)
+
+    def clear_orphans(self, task: str, patterns: Sequence[str]) -> None:
+        """Before the task reads by these globs or folders. It may raise as `lock` does."""
+        if not (orphans := self._files.orphans(patterns)):
+            return
+        effort.slow()
+        self.lock(task, Files(outputs=list(map(paths.escape, orphans))))
+        try:
+            self._files.remove_orphans(self._files.orphans(patterns), patterns)
+        except OSError as error:
+            raise TaskError(
+                f"cannot take away the outputs of tasks that are gone: {describe(error)}"
+            ) from None
+        finally:
+            self._tree.forget()
+            self.unlock(task)
 
     def close(self) -> None:
-        self._locks.release_all()
+        """Puts back what the tasks that failed did not make again."""
+        for task in self._failed - self._attempts.keys():
+            self._files.put_back(task)
+        if self._locks:
+            self._locks.close(all_ended=not self._attempts)
 
-    def _made(self, task: str, files: Files, cacheable: bool, store_copies: bool) -> Made:
-        tree, store = self._tree, self._writable
-        stats = scan(tree, files.outputs) if self._store else []
-        if not cacheable:
-            return Made(
-                [Item(path, mode, size * S_ISREG(mode), b"") for path, mode, size, *_ in stats], b"", False
-            )
-        if store_copies and store and sum(stat.size for stat in stats) <= store.eviction.largest:
-            try:
-                items = items_of(tree, files.outputs, stats, store.blobs)
-                return Made(items, digest_of(items), True)
-            except OSError as error:
-                self._notice(
-                    f"'{task}' cannot have its outputs stored ({error.strerror}); they are only checked"
-                )
-        items = items_of(tree, files.outputs, stats)
-        return Made(items, digest_of(items), False)
+    def _result(
+        self,
+        attempt: OutputAttempt,
+        record: Callable[[Mapping[str, Stat], Callable[[Stat], bytes] | None], list[Item]],
+        store_copies: bool,
+    ) -> Made:
+        present = attempt.scan()
+        if not attempt.cacheable:
+            return Made(record(present, None), b"", False)
+        size = sum(stat.size for stat in present.values() if S_ISREG(stat.mode) and attempt.has_changed(stat))
+        stored = store_copies and self._store.database.writable and size <= self._store.eviction.largest
 
-    def _present(self, files: Files) -> list[Item]:
-        return items_of(self._tree, files.outputs, scan(self._tree, files.outputs))
+        def read(stat: Stat) -> bytes:
+            nonlocal stored
+            digests, blobs = self._tree.digests, self._store.blobs
+            if stored and not ((known := digests.known(stat)) and blobs.exists(known)):
+                try:
+                    return digests.read(stat, blobs.add)
+                except OSError as error:
+                    stored = False
+                    why = f"cannot have its outputs stored ({error.strerror}); they are only checked"
+                    self._notice(f"'{attempt.outputs.task}' {why}")
+            return self._tree.digest(stat)
 
-    def _has_copy(self, path: str) -> bool:
-        path = self._tree.full_path(path)
-        return bool(self._store and os.path.isfile(path) and self._store.blobs.is_sound(hash_file(path)))
+        items = record(present, read)
+        digest = digest_of_items(item for item in items if not attempt.outputs.bookkeeping(item.path))
+        return Made(items, digest, stored)
 
-
-def _parent(pattern: str) -> str:
-    """The folder that a plain path is in, or the deepest one that all of a glob's matches are in."""
-    if "/" not in pattern or pattern.startswith("!"):
-        return ""
-    return os.path.dirname(paths.literal(pattern)) if paths.is_plain(pattern) else paths.folder_of(pattern)
-
-
-def _exists(root: str, pattern: str) -> bool:
-    if paths.is_plain(pattern):
-        return os.path.lexists(os.path.join(root, paths.literal(pattern)))
-    return pattern.startswith("!") or any(walk(root, [pattern]))
-
-
-def _describe(error: OSError) -> str:
-    if isinstance(error, FileExistsError | NotADirectoryError):
-        return f"a file is in the way of '{error.filename}'"
-    return (
-        f"{error.strerror.lower()}: '{error.filename}'" if error.strerror and error.filename else str(error)
-    )
+    def _settle(self, fields: Sequence[Any], last_alive: int) -> None:
+        note, store = killed.AttemptNote._make(fields), self._store
+        tree = Tree(os.path.normpath(os.path.join(os.path.dirname(store.folder), note.place)), store.folder)
+        records = Ownership(store.database, note.pipeline, note.place)
+        killed.settle(OwnFiles(tree, store, records, None, self._notice), note, last_alive)
+        self._tree.forget()

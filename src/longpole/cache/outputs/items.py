@@ -1,50 +1,78 @@
-"""What is at a task's outputs now."""
+"""Describes what is on disk as the items of a result."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final
 
 from longpole.files import paths
-from longpole.files.digests import Stat
+from longpole.files.digests import Stat, hash_file
 from longpole.files.packing import digest_of
-from longpole.files.tree import Tree
-from longpole.files.walk import walk
-from longpole.store.blobs import Blobs
+from longpole.files.tree import BOOKKEEPING, Tree, state_of
+from longpole.files.walk import look_at, walk
 from longpole.store.ownership import Item
 
-# The mode of an item that stands for what an output links to outside the project. That is checked by its
-# timestamps, and never stored.
-BEYOND_LINK: Final = 0
+# The modes of items that stand for no one file. Their paths end in a slash, and they are only ever checked.
+BEHIND_LINK: Final = 0  # All that an output which is a link leads to.
+OTHER_NAMES: Final = (
+    1  # The names of a person's files in an output folder that the task also takes as a source.
+)
 
 
-def scan(tree: Tree, patterns: Sequence[str]) -> list[Stat]:
-    """Files, links and folders. Links are not followed."""
+def scan(
+    tree: Tree, patterns: Sequence[str], follows: bool | Callable[[str], bool] = False
+) -> dict[str, Stat]:
+    """Files, links and folders. A link to a folder counts as a folder if `follows` says so."""
     if all(map(paths.is_bare, patterns)):
-        stats = [stat for path in patterns if (stat := tree.stat(path, follow=False))]
-        if not any(S_ISDIR(stat.mode) for stat in stats):
-            return stats
-    return list(walk(tree.root, patterns, tree.hidden, follow_links=False, folders=True))
+        stats = [stat for path in patterns if (stat := look_at(tree.full_path(path), path, False))]
+        if all(S_ISREG(stat.mode) for stat in stats):
+            return {stat.path: stat for stat in stats}
+    found = walk(tree.root, patterns, tree.hidden, follow_links=follows, folders=True)
+    # Devices, sockets and pipes hold no bytes. A link that is followed on the way to a match is no match itself.
+    return {
+        stat.path: stat
+        for stat in found
+        if S_ISREG(stat.mode)
+        or S_ISLNK(stat.mode)
+        or (S_ISDIR(stat.mode) and (not stat.link or paths.matches(patterns, stat.path)))
+    }
 
 
-def items_of(
-    tree: Tree, patterns: Sequence[str], stats: Iterable[Stat], keep_in: Blobs | None = None
-) -> list[Item]:
-    """In path order."""
-    items = []
-    for stat in stats:
-        if S_ISLNK(stat.mode):
-            items.append(Item(stat.path, stat.mode, 0, os.fsencode(stat.link)))
-            if (pattern := paths.escape(stat.path)) in patterns and _leaves_project(tree, stat.path):
-                beyond = sorted(walk(tree.root, [pattern], tree.hidden))
-                items.append(Item(stat.path + "/", BEYOND_LINK, 0, digest_of(beyond), own=False))
-        elif S_ISREG(stat.mode) and stat.size and keep_in:
-            items.append(Item(stat.path, stat.mode, stat.size, tree.digests.read(stat, keep_in.add)))
-        else:
-            items.append(Item(stat.path, stat.mode, stat.size * S_ISREG(stat.mode), tree.digest(stat)))
-    return sorted(items)
+def content_of(tree: Tree, stat: Stat) -> bytes:
+    if S_ISREG(stat.mode):
+        return tree.digest(stat)
+    return os.fsencode(stat.link) if S_ISLNK(stat.mode) else b""
 
 
-def _leaves_project(tree: Tree, link: str) -> bool:
+def item_of(stat: Stat, content: bytes, *, own: bool) -> Item:
+    return Item(stat.path, stat.mode, stat.size if S_ISREG(stat.mode) else 0, content, own)
+
+
+def behind_link(tree: Tree, link: str) -> Item:
+    """Outside the project there may be any amount of data, so there only timestamps are looked at."""
+    listing = tree.listing([paths.escape(link)])
     target = os.path.realpath(tree.full_path(link))
-    return os.path.exists(target) and not f"{target}/".startswith(f"{os.path.realpath(tree.root)}/")
+    is_inside = f"{target}/".startswith(f"{os.path.realpath(tree.root)}/")
+    return Item(link + "/", BEHIND_LINK, 0, listing.digest if is_inside else listing.fingerprint, own=False)
+
+
+def other_names(tree: Tree, folder: str, own: Container[str]) -> Item:
+    names = [
+        name for name in tree.names(folder) or () if not (name in BOOKKEEPING or f"{folder}/{name}" in own)
+    ]
+    return Item(folder + "/", OTHER_NAMES, 0, digest_of(names), own=False)
+
+
+def is_same_file(one: str, other: str) -> bool:
+    """By contents, or for links by target."""
+    try:
+        if os.path.islink(one) or os.path.islink(other):
+            return os.readlink(one) == os.readlink(other)
+        return os.path.getsize(one) == os.path.getsize(other) and hash_file(one) == hash_file(other)
+    except OSError:
+        return False
+
+
+def digest_of_items(items: Iterable[Item]) -> bytes:
+    """What the outputs are to a task that reads them, whoever they belong to."""
+    return digest_of([(item.path, state_of(item.mode, item.content)) for item in items])

@@ -2,14 +2,15 @@
 
 import fcntl
 import os
+import re
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from stat import S_ISDIR, S_ISREG
 from typing import Final
 
 from longpole.files import paths
+from longpole.files.git import git
 from longpole.files.walk import walk
 from longpole.model.spec import Files
 
@@ -27,7 +28,7 @@ class PrivateCopy:
         copies = None
         if state_folder is not None:
             copies = os.path.join(state_folder, _COPIES_FOLDER)
-            self._lock = _claim(state_folder, copies)
+            self._lock = _claim(copies)
         try:
             # Holds the copy, and whatever else is to be deleted with it.
             self.holder = os.path.abspath(tempfile.mkdtemp(prefix="longpole-", dir=copies))
@@ -40,8 +41,9 @@ class PrivateCopy:
         climb = max((pattern.split("/").count(os.pardir) for pattern in patterns), default=0)
         self.root = os.path.join(self.holder, "copy", *project.strip(os.sep).split(os.sep)[-climb - 1 :])
 
-    def fill(self, cwd: str) -> None:
+    def fill(self, cwd: str, also: Iterable[str] = ()) -> None:
         os.makedirs(self.root)
+        self._copy(also)
         if self.files.inputs is None:
             self._copy(self._unignored())
         else:
@@ -136,28 +138,13 @@ class PrivateCopy:
                     folders.append(path)
 
     def _ignored(self, folder: str) -> list[str]:
-        if shutil.which("git") is None:
-            return []
-        listing = _git(folder, *_LIST_IGNORED)
+        listing = git(folder, *_LIST_IGNORED)
         # Outside a repository, or in a part that one ignores, the folder's own .gitignore files decide.
         if listing is None or listing == "./\0":
             scratch = os.path.join(self.holder, "git")
-            _git(self.holder, "init", "--quiet", "--bare", "--template=", scratch)
-            listing = _git(folder, f"--git-dir={scratch}", "--work-tree=.", *_LIST_IGNORED)
+            git(self.holder, "init", "--quiet", "--bare", "--template=", scratch)
+            listing = git(folder, f"--git-dir={scratch}", "--work-tree=.", *_LIST_IGNORED)
         return [path.rstrip("/") for path in (listing or "").split("\0") if path]
-
-
-def _git(folder: str, *arguments: str) -> str | None:
-    # A hook that runs Longpole passes these on, and they would point git at another folder.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    }
-    done = subprocess.run(
-        ["git", *arguments], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-    )
-    return None if done.returncode else os.fsdecode(done.stdout)
 
 
 def _copy_entry(source: str, destination: str) -> None:
@@ -177,18 +164,18 @@ def _is_within(path: str, folder: str) -> bool:
     return os.path.commonpath([path, folder]) == folder
 
 
-def _claim(state_folder: str, copies: str) -> int:
+def _claim(copies: str) -> int:
     """Every live copy shares a lock on this folder. So whoever can have it alone may clear what is there."""
-    os.makedirs(state_folder, mode=0o700, exist_ok=True)
-    os.makedirs(copies, exist_ok=True)
+    os.makedirs(copies, mode=0o700, exist_ok=True)
     lock = os.open(copies + ".lock", os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         pass
     else:
-        for name in os.listdir(copies):
-            _delete(os.path.join(copies, name))
+        for name in os.listdir(copies):  # The state folder may be one that has other things in it.
+            if re.fullmatch(r"longpole-\w{8}", name) and {*os.listdir(f"{copies}/{name}")} <= {"copy", "git"}:
+                _delete(os.path.join(copies, name))
     fcntl.flock(lock, fcntl.LOCK_SH)
     return lock
 

@@ -1,0 +1,279 @@
+"""Tells Longpole's own files from a person's, and is the only code that takes files out of a project.
+
+An own file is taken away outright, or *held* in the state folder until its task succeeds. Anything else that has
+to go is moved to `aside/`.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK
+from typing import NamedTuple
+
+from longpole.cache.outputs.declared import DeclaredOutputs
+from longpole.cache.outputs.items import content_of, is_same_file, scan
+from longpole.cache.outputs.other_tasks import OtherTasks
+from longpole.core.errors import some_names
+from longpole.files import effort, paths
+from longpole.files.digests import Stat
+from longpole.files.tree import Tree
+from longpole.files.walk import look_at
+from longpole.store.aside import move_aside, place_on
+from longpole.store.folder import make_private
+from longpole.store.ownership import Origin, Owned, Ownership
+from longpole.store.state import Store
+
+
+class Survey(NamedTuple):
+    """What is under a task's outputs. What is in neither `own` nor `in_the_way` is to be left alone."""
+
+    present: dict[str, Stat]
+    records: dict[str, Owned]  # Of every task, whether or not they still hold.
+    own: dict[str, Owned]  # The task may take these away.
+    in_the_way: list[str]  # Outputs that a person has edited, and unknown files that are named exactly.
+
+
+class OwnFiles:
+    def __init__(
+        self,
+        tree: Tree,
+        store: Store,
+        records: Ownership,
+        others: OtherTasks | None,
+        notice: Callable[[str], object],
+    ) -> None:
+        self.tree = tree
+        self.store = store
+        self.records = records
+        self.notice = notice
+        self._others = others
+
+    def survey(self, outputs: DeclaredOutputs) -> Survey:
+        records = self.records.under(outputs.patterns)
+        present = scan(self.tree, outputs.patterns, lambda path: not _is_link(records.get(path)))
+        own: dict[str, Owned] = {}
+        in_the_way: list[str] = []
+        changed_repositories: set[str] = set()
+        for path, stat in sorted(present.items()):
+            record, bookkeeping = records.get(path), outputs.bookkeeping(path)
+            if outputs.is_in_place(path) or (record and not self._may_take(outputs, path, record)):
+                continue
+            if record and self.is_intact(stat, record):
+                own[path] = record
+            elif bookkeeping and (holder := own.get(bookkeeping) or own.get(os.path.dirname(bookkeeping))):
+                # Tool caches in an own folder go with it. Even `git status` writes the index.
+                if not bookkeeping.endswith(".git") or path == bookkeeping + "/index":
+                    own[path] = holder._replace(mode=stat.mode, fingerprint=stat.fingerprint, content=b"")
+                elif bookkeeping in own:
+                    changed_repositories.add(bookkeeping)
+            elif not S_ISDIR(stat.mode) and (record or path in outputs.exact):
+                in_the_way.append(path)
+        if changed_repositories:  # A repository is only of use whole.
+            own = {path: own[path] for path in own if outputs.bookkeeping(path) not in changed_repositories}
+            in_the_way += changed_repositories
+        return Survey(present, records, own, in_the_way)
+
+    def is_intact(self, stat: Stat, record: Owned) -> bool:
+        if S_IFMT(stat.mode) != S_IFMT(record.mode):
+            return False
+        if S_ISDIR(stat.mode):
+            return not stat.link
+        try:
+            return stat.fingerprint == record.fingerprint or (
+                bool(record.content) and content_of(self.tree, stat) == record.content
+            )
+        except OSError:
+            return False
+
+    def record_of(self, outputs: DeclaredOutputs, stat: Stat, origin: int, content: bytes = b"") -> Owned:
+        content = content or os.fsencode(stat.link)
+        pipeline = self.records.pipeline
+        return Owned(pipeline, outputs.task, outputs.digest, origin, stat.mode, stat.fingerprint, content)
+
+    def is_of(self, task: str, record: Owned) -> bool:
+        return record.task == task and record.pipeline == self.records.pipeline
+
+    def set_aside(self, found: Iterable[str], reason: str, *, copy: bool = False) -> None:
+        """Raises `OSError` if a file has to stay where it is. `reason` completes "because …"."""
+        self._set_aside({path: self.tree.full_path(path) for path in found}, reason, copy=copy)
+
+    def take_away(self, task: str, own: Mapping[str, Owned], *, hold: bool = False) -> None:
+        """With `hold`, the files of attempts that succeeded can be put back. Folders go if that empties them."""
+        if not own:
+            return
+        full_path = self.tree.full_path
+        held = {path: record for path, record in own.items() if hold and not _has_failed(record)}
+        for path in (
+            self.records.held(task) if held else ()
+        ):  # What has been held longer is the last good one.
+            held.pop(path, None)
+        if held and not self.records.update({}, self.records.holding(task, held)):
+            held = {}
+        folders = sorted((path for path in own if S_ISDIR(own[path].mode)), reverse=True)
+        for folder in reversed(folders):
+            if (mode := os.lstat(full_path(folder)).st_mode) & S_IRWXU != S_IRWXU:
+                os.chmod(full_path(folder), mode | S_IRWXU)
+        unsafe, shelf = [], self.records.shelf(task)
+        for path, record in own.items():
+            effort.spend(effort.FILE_COST)
+            if S_ISDIR(record.mode) or (path in held and self._hold(path, shelf)):
+                continue
+            if self._can_be_made_again(task, record):
+                os.unlink(full_path(path))
+            else:
+                unsafe.append(path)
+        self.set_aside(unsafe, f"'{task}' replaces it, and it has no other copy")
+        for folder in folders:
+            _remove_if_empty(full_path(folder))
+        self.records.update(dict.fromkeys(own))
+
+    def put_back(self, task: str) -> None:
+        """After a failure: returns the held files that nothing has taken the place of."""
+        shelf, returned, full_path = self.records.shelf(task), {}, self.tree.full_path
+        for path, record in sorted(self.records.held(task).items()):
+            if os.path.lexists(full_path(path)):
+                continue
+            try:
+                os.makedirs(os.path.dirname(full_path(path)), exist_ok=True)
+                if S_ISDIR(record.mode):
+                    os.mkdir(full_path(path), S_IMODE(record.mode) | S_IRWXU)
+                else:
+                    shutil.move(place_on(shelf, path), full_path(path))
+            except OSError:  # It stays held, if it ever got there.
+                continue
+            returned[path] = self._after_move(path, record)
+        if returned:
+            self.records.update(returned, self.records.releasing(task, returned))
+
+    def held_copy(self, task: str, held: Mapping[str, Owned], path: str, content: bytes) -> str | None:
+        """Where these contents are held for the path, if they are."""
+        place = place_on(self.records.shelf(task), path)
+        return place if path in held and held[path].content == content and os.path.isfile(place) else None
+
+    def release(self, task: str) -> None:
+        """After a success: lets go of the held files, apart from those that may be the only copy."""
+        if not (held := self.records.held(task)):
+            return
+        shelf = self.records.shelf(task)
+        places = {
+            path: place
+            for path, record in held.items()
+            if not (S_ISDIR(record.mode) or self._can_be_made_again(task, record))
+            and os.path.lexists(place := place_on(shelf, path))
+            and not is_same_file(place, self.tree.full_path(path))
+        }
+        try:
+            self._set_aside(places, f"'{task}' did not make it again")
+        except OSError:
+            return  # They stay held.
+        shutil.rmtree(shelf, ignore_errors=True)
+        self.records.update({}, self.records.releasing(task, held))
+
+    def orphans(self, patterns: Sequence[str]) -> dict[str, Owned]:
+        """The own files that the patterns name, and whose tasks are gone."""
+        if not self._others:
+            return {}
+        records = self.records.under(patterns)
+        tasks = {record.task for record in records.values() if record.pipeline == self.records.pipeline}
+        gone = set(filter(self._others.is_gone, tasks))
+        found = {
+            path: record
+            for path, record in records.items()
+            if record.task in gone
+            and record.pipeline == self.records.pipeline
+            and (stat := self.tree.stat(path, follow=False))
+            and self.is_intact(stat, record)
+        }
+        # A fresh clone has what is committed, so that is a source now.
+        committed = self.committed(path for path in found if not S_ISDIR(found[path].mode))
+        return {path: record for path, record in found.items() if path not in committed}
+
+    def remove_orphans(self, orphans: Mapping[str, Owned], patterns: Sequence[str]) -> None:
+        unsafe = [
+            path for path in orphans if not (S_ISDIR(orphans[path].mode) or self._is_stored(orphans[path]))
+        ]
+        self.set_aside(unsafe, "the task that made it is gone or was skipped, and the cache has no copy")
+        self.records.update(dict.fromkeys(unsafe))
+        self.take_away("", {path: orphans[path] for path in orphans.keys() - unsafe})
+        # Longpole made the folders that outputs are in, and a clean run would not have.
+        tops = {paths.folder_of(pattern) for pattern in patterns}
+        for folder in sorted({os.path.dirname(path) for path in orphans}, reverse=True):
+            while folder and folder not in tops and _remove_if_empty(self.tree.full_path(folder)):
+                folder = os.path.dirname(folder)
+
+    def committed(self, found: Iterable[str]) -> set[str]:
+        if not (asked := list(found)):
+            return set()
+        effort.slow()
+        from longpole.files.git import unmodified
+
+        return unmodified(self.tree.root, asked)
+
+    def _may_take(self, outputs: DeclaredOutputs, path: str, record: Owned) -> bool:
+        """A task may also take the files of one that is gone, or that has the same outputs and has not run."""
+        if self.is_of(outputs.task, record):
+            return True
+        others = self._others if record.pipeline == self.records.pipeline else None
+        if others and others.has_made(record.task, path):
+            return False
+        is_rival = path in outputs.exact or record.declaration == outputs.digest
+        return is_rival or bool(others and others.is_gone(record.task))
+
+    def _can_be_made_again(self, task: str, record: Owned) -> bool:
+        if record.origin == Origin.ADOPTED:
+            return False
+        return record.origin != Origin.MADE or self.is_of(task, record) or self._is_stored(record)
+
+    def _is_stored(self, record: Owned) -> bool:
+        has_copy = S_ISLNK(record.mode) or (bool(record.content) and self.store.blobs.exists(record.content))
+        return has_copy and record.origin != Origin.ADOPTED
+
+    def _hold(self, path: str, shelf: str) -> bool:
+        place = place_on(shelf, path)
+        try:
+            if not os.path.isdir(folder := os.path.dirname(place)):
+                make_private(self.store.folder, folder)
+            if os.path.lexists(place):  # Its record is lost, so it may be the only copy.
+                self._set_aside({path: place}, "it was held for a task that is no longer known")
+            shutil.move(self.tree.full_path(path), place)
+        except OSError:
+            return False
+        return True
+
+    def _after_move(self, path: str, record: Owned) -> Owned | None:
+        """A rename changes a file's fingerprint."""
+        stat = look_at(self.tree.full_path(path), path, False)
+        if record.origin == Origin.IN_GIT:
+            return None
+        return record._replace(fingerprint=stat.fingerprint) if stat else record
+
+    def _set_aside(self, sources: Mapping[str, str], reason: str, *, copy: bool = False) -> None:
+        places: dict[str, str] = {}
+        try:
+            for path, source in sorted(sources.items()):
+                try:
+                    places[path] = move_aside(self.store.folder, source, path, copy=copy)
+                except OSError as error:
+                    cause = error.strerror or error
+                    raise OSError(f"cannot move '{path}' aside, into {self.store.folder} ({cause})") from None
+        finally:
+            if places:
+                where = os.path.commonpath(list(places.values()))
+                verb = "copied" if copy else "moved"
+                self.notice(f"{verb} {some_names(list(places))} aside, because {reason}; see {where}")
+
+
+def _is_link(record: Owned | None) -> bool:
+    return record is not None and S_ISLNK(record.mode)
+
+
+def _has_failed(record: Owned) -> bool:
+    return record.origin in (Origin.FAILED, Origin.FAILED_LATE)
+
+
+def _remove_if_empty(folder: str) -> bool:
+    try:
+        os.rmdir(folder)
+    except OSError:
+        return False
+    return True
