@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         run_graph_async as run_graph_async,
     )
     from longpole.api.scheduler import Scheduler as Scheduler
+    from longpole.api.streaming import stream as stream, stream_async as stream_async
     from longpole.core.errors import (
         CommandFailed as CommandFailed,
         CycleError as CycleError,
@@ -38,6 +39,7 @@ _HOMES = {
     "api.result": ("Result", "RunFailed"),
     "api.running": ("run", "run_async", "run_graph", "run_graph_async"),
     "api.scheduler": ("Scheduler",),
+    "api.streaming": ("stream", "stream_async"),
     "core.errors": ("CommandFailed", "CycleError", "GraphError", "TaskError", "TaskTimeout", "UsageError"),
     "core.events": ("Event",),
     "core.graph": ("Graph",),

@@ -69,7 +69,7 @@ def test_a_node_that_could_not_be_replaced_is_refused(hide):
         list,
         int,
         lambda n: n + 1,
-        lambda n: n[0],
+        lambda n: 0 in n,
         lambda n: f"{n}",
         lambda n: n == 1,
         lambda n: n.x,
@@ -153,6 +153,16 @@ def test_types_flow_through_to_results(tmp_path):
             assert_type(result[hand_over()], bytes)
             assert_type(result[spread()], list[bytes])
             assert_type(result[longpole.merge(page, page)], list[bytes])
+            pair = longpole.task(lambda: (1, {"a": b""}))()
+            assert_type(pair.unpack(2), tuple[Node[int], Node[dict[str, bytes]]])
+            assert_type(pair[1]["a"], Node[bytes])
+            assert_type(names()[0], Node[str])
+            assert_type(names().unpack(5), tuple[Node[str], ...])
+            assert_type(next(longpole.stream(page, [page])), tuple[Node[bytes], bytes])
+            async def streamed() -> None:
+                async for _, value in longpole.stream_async(page):
+                    assert_type(value, bytes)
+            left, right = pair  # type: ignore[misc]
             count.fn("text")  # type: ignore[arg-type]
             count.options(retires=1)  # type: ignore[call-arg]
             len(page)  # type: ignore[arg-type]
@@ -166,7 +176,8 @@ def test_types_flow_through_to_results(tmp_path):
 
 PUBLIC = """
     CommandFailed Context CycleError Event Graph GraphError Node Plan Result Retry RunFailed Scheduler State Task
-    TaskError TaskTimeout UsageError amdahl context merge plan run run_async run_graph run_graph_async shell task
+    TaskError TaskTimeout UsageError amdahl context merge plan run run_async run_graph run_graph_async shell
+    stream stream_async task
 """
 
 

@@ -34,7 +34,7 @@ def since(minor, *values):
 
 
 def call_key(function, args, kwargs, root):
-    return CallKeys(root).parts(function, args, kwargs)
+    return CallKeys(root).parts(function, args, kwargs, {})
 
 
 def function_of(source):
@@ -49,15 +49,15 @@ def changed(before, after):
 
 
 def digest(value):
-    return CallKeys(ROOT).of_value(value)
+    return CallKeys(ROOT).of_value(value).digest
 
 
 @pytest.mark.parametrize(
     ("source", "label"),
     [
         ("def f(): return X", "code"),
-        ("def f(n=X): return n", "code"),
-        ("def f(*, n=X): return n", "code"),
+        ("def f(n=X): return n", "default n"),
+        ("def f(*, n=X): return n", "default n"),
         ("def f(): return [(lambda: n + X)() for n in (5,)]", "code"),
         ("def f(n): return n in {X, 'a'}", "code"),
         ("def f():\n def tool(): 'Takes X.'\n return tool", "code"),
@@ -86,11 +86,10 @@ def digest(value):
         ("def g(): return X\nTABLE = {'a': [g]}\ndef f(): return TABLE", "code of g"),
         ("class A:\n def m(self): return X\nclass B(A): pass\ndef f(): return B().m()", "code of A.m"),
         ("class A:\n @property\n def p(self): return X\ndef f(): return A().p", "code of A.p"),
-        ("class A: size = X\ndef f(): return A.size", "class attributes of A"),
-        ("import enum\nclass A(enum.Enum): ONE = X\ndef f(): return A.ONE", "class attributes of A"),
+        ("class A: size = X\ndef f(): return A.size", "attribute size of A"),
         ("class A:\n def __call__(self): return X\nf = A()", "code of A.__call__"),
-        ("class A:\n def m(self): return self.n\na = A(); a.n = X; f = a.m", "callable"),
-        ("import functools\nf = functools.partial(max, X)", "callable"),
+        ("class A:\n def m(self): return self.n\na = A(); a.n = X; f = a.m", "the callable"),
+        ("import functools\nf = functools.partial(max, X)", "the callable"),
         ("import functools\n@functools.cache\ndef g(): return X\ndef f(): return g()", "code of g"),
         ("import contextlib\n@contextlib.contextmanager\ndef g(): yield X\ndef f(): return g()", "code of g"),
         ("import longpole\n@longpole.task\ndef g(): return X\ndef f(): return g()", "code of g"),
@@ -105,6 +104,12 @@ def test_an_edit_is_named(source, label):
     one, two = source.replace("X", "1"), source.replace("X", "2")
     assert changed(one, two) == {label}
     assert not changed(one, one)
+
+
+def test_an_enums_values_and_their_order_count():
+    source = "import enum\nclass A(enum.Enum): {}\ndef f(): return list(A)"
+    assert "attribute ONE of A" in changed(source.format("ONE = 1"), source.format("ONE = 2"))
+    assert changed(source.format("ONE = 1; TWO = 2"), source.format("TWO = 2; ONE = 1"))
 
 
 def test_lambdas_are_told_apart():
@@ -141,12 +146,12 @@ def test_a_functions_part_is_fixed_for_the_run():
     keys.reach(function)
     expected = call_key(function, (1,), {}, ROOT)
     function()
-    assert keys.parts(function, (1,), {}) == expected != call_key(function, (1,), {}, ROOT)
+    assert keys.parts(function, (1,), {}, {}) == expected != call_key(function, (1,), {}, ROOT)
 
 
 def key_in_a_new_process(folder, source, seed=0):
     tail = "\nfrom longpole.cache.python.call_key import CallKeys"
-    tail += "\nprint(sorted(CallKeys('.').parts(f, ARGS, {}).items()))"
+    tail += "\nprint(sorted(CallKeys('.').parts(f, ARGS, {}, {}).items()))"
     (folder / "flow.py").write_text("ARGS = ()\n" + textwrap.dedent(source) + tail)
     command = [sys.executable, "-B", "flow.py"]
     return subprocess.check_output(

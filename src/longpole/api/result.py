@@ -66,6 +66,18 @@ class RunFailed(Exception):
         super().__init__(message)
         self.result = result
 
+    def post_mortem(self, task: str | None = None) -> None:
+        """Opens `pdb` where the first failure was raised, or that of the task with this name."""
+        import pdb
+
+        error = self.__cause__ if task is None else self.result.errors[task]
+        traceback = None if error is None else error.__traceback__
+        while traceback and traceback.tb_frame.f_globals.get("__name__", "").startswith("longpole."):
+            traceback = traceback.tb_next
+        if traceback is None:
+            raise ValueError(f"no Python code raised this failure: {error or self}")
+        pdb.post_mortem(traceback)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.result)
 

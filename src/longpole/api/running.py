@@ -14,7 +14,7 @@ from longpole.core.events import Event, Listener, Notice, TaskOutput
 from longpole.core.graph import Graph
 from longpole.core.retry import RetryOn
 from longpole.core.units import parse_size
-from longpole.engine.engine import Engine
+from longpole.engine.engine import Engine, Outcome
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.frontends.python.compiler import NodeProgram
 from longpole.frontends.python.jobs import NameBinder
@@ -53,12 +53,12 @@ class GraphOptions(RunOptions, total=False):
 
 def run(*nodes: Nodes, **options: Unpack[RunOptions]) -> Result:
     """Runs these nodes and all that they need. Raises `RunFailed` if a task fails."""
-    return _run(*_compile_nodes(nodes, options))
+    return _run(*compile_nodes(nodes, options))
 
 
 async def run_async(*nodes: Nodes, **options: Unpack[RunOptions]) -> Result:
     """As `run`, with async tasks on the caller's loop. Cancelling it stops the run."""
-    return await _run_async(*_compile_nodes(nodes, options))
+    return await _run_async(*compile_nodes(nodes, options))
 
 
 def run_graph(graph: Graph, work: Callable[[Any], Any], **options: Unpack[GraphOptions]) -> Result:
@@ -73,10 +73,9 @@ async def run_graph_async(
     return await _run_async(*_compile_graph(graph, work, options))
 
 
-_Compiled = tuple[Program, Mapping[Any, str] | None, RunOptions]
-
-
-def _compile_nodes(nodes: Iterable[Nodes], options: RunOptions) -> _Compiled:
+def compile_nodes(
+    nodes: Iterable[Nodes], options: RunOptions
+) -> tuple[NodeProgram, dict[Any, str], RunOptions]:
     _refuse_unknown(options, RunOptions.__optional_keys__)
     wanted = flatten(nodes)
     program = NodeProgram(wanted, os.getcwd())
@@ -84,7 +83,9 @@ def _compile_nodes(nodes: Iterable[Nodes], options: RunOptions) -> _Compiled:
     return program, dict(zip(wanted, program.targets, strict=True)), options
 
 
-def _compile_graph(graph: Graph, work: Callable[[Any], Any], options: GraphOptions) -> _Compiled:
+def _compile_graph(
+    graph: Graph, work: Callable[[Any], Any], options: GraphOptions
+) -> tuple[Program, None, RunOptions]:
     _refuse_unknown(options, GraphOptions.__optional_keys__)
     if not callable(work):
         raise TypeError(f"work must be a function that takes a task's name, not {work!r}")
@@ -103,7 +104,7 @@ def _refuse_unknown(options: Iterable[str], known: frozenset[str]) -> None:
 
 
 def _run(program: Program, asked_for: Mapping[Any, str] | None, options: RunOptions) -> Result:
-    with _engine(program, options, None) as engine:
+    with open_engine(program, options, None) as engine:
         outcome = engine.run([signal.SIGINT])
     if outcome.signal:
         raise KeyboardInterrupt
@@ -111,12 +112,19 @@ def _run(program: Program, asked_for: Mapping[Any, str] | None, options: RunOpti
 
 
 async def _run_async(program: Program, asked_for: Mapping[Any, str] | None, options: RunOptions) -> Result:
+    return result_of(await run_on_loop(program, options), asked_for)
+
+
+async def run_on_loop(
+    program: Program, options: RunOptions, on_start: Callable[[Engine], object] = lambda engine: None
+) -> Outcome:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
     loop = asyncio.get_running_loop()
     # A thread of its own waits for timers, since runs inside runs could use up the loop's default pool.
-    with _engine(program, options, loop) as engine, ThreadPoolExecutor(1, "longpole-timers") as thread:
+    with open_engine(program, options, loop) as engine, ThreadPoolExecutor(1, "longpole-timers") as thread:
+        on_start(engine)
         running = loop.run_in_executor(thread, engine.run)
         cancellation = None
         while not running.done():
@@ -131,11 +139,11 @@ async def _run_async(program: Program, asked_for: Mapping[Any, str] | None, opti
         outcome = running.result()
     if cancellation:
         raise cancellation
-    return result_of(outcome, asked_for)
+    return outcome
 
 
 @contextmanager
-def _engine(program: Program, options: RunOptions, loop: "AbstractEventLoop | None") -> Iterator[Engine]:
+def open_engine(program: Program, options: RunOptions, loop: "AbstractEventLoop | None") -> Iterator[Engine]:
     if options.get("resume") and options.get("store") is None:
         raise UsageError("resume=True needs store=, the folder in which runs are recorded")
     budget = options.get("memory_budget", DEFAULT_BUDGET)

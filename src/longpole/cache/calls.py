@@ -1,14 +1,15 @@
 """What defines a Python call, apart from the values of its needs."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, Final
 
-from longpole.cache.python.call_key import CallKeys
+from longpole.cache.python.call_key import CallKeys, Seen
 from longpole.files import effort
 from longpole.files.packing import digest_of
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey
-from longpole.model.spec import Files, Placeholder, TaskSpec
+from longpole.model.spec import Call, Files, Placeholder, TaskSpec
 
 _SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str, Placeholder})
 
@@ -18,69 +19,82 @@ class Calls:
         self.identities: dict[int, bytes | NoKey] = {}
         self.arguments: dict[int, Sequence[int]] = {}  # In order, for calls that take several values.
         self._program = program
-        self._keys = CallKeys(program.root)
+        self._keys = _keys_by_ignored(program.root)
         self._aliases = aliases
-        self._functions: dict[int, tuple[Callable[..., Any], str]] = {}
+        self._functions: dict[tuple[int, frozenset[str]], tuple[Callable[..., Any], str]] = {}
+        self._seen: Seen = {}
+        # The calls that run for their effects, and the tasks that follow them. They may change an argument.
+        self._effectful: set[int] = set()
+        self._seen_after: dict[tuple[int, ...], Seen] = {}
 
     def prepare(self, tasks: Iterable[int]) -> None:
         """Keys calls before any task can change the variables and arguments that they share."""
-        specs, names, identities = self._program.specs, self._program.graph.names, self.identities
-        shared: dict[int, tuple[object, object]] = {}  # Each holds its object, so no other can take its id.
-        functions, index_of = self._functions, self._program.graph.index.__getitem__
-
-        def plain(value: Any) -> object:
-            if type(value) in _SMALL_TYPES or (type(value) is list and {*map(type, value)} == {Placeholder}):
-                return value
-            if id(value) not in shared:
-                shared[id(value)] = value, ("digest", self.value_digest(value, "an argument"))
-            return shared[id(value)][1]
-
+        specs, graph, functions = self._program.specs, self._program.graph, self._functions
+        self._seen, self._seen_after = {}, {}  # The task that added these may have changed what was seen.
         for task in tasks:
             if (spec := specs[task]) is None:
                 continue
-            function, args, kwargs, needs = spec.template(names[task])
+            function, args, kwargs, needs = spec.template(graph.names[task])
             if len(needs) > 1:
-                self.arguments[task] = list(map(index_of, needs))
-            if spec.is_command:
+                self.arguments[task] = list(map(graph.index.__getitem__, needs))
+            if not (spec.cacheable or spec.is_command) or self._effectful_needs(task):
+                self._effectful.add(task)
+            if not isinstance(call := spec.action, Call):
                 continue
-            if id(function) not in functions:
-                digest = self._keys.reach(function).digest
-                functions[id(function)] = function, self._aliases.get(digest, digest)
+            if (known := functions.get((id(function), call.ignore))) is None:
+                digest = self._keys(call.ignore).reach(function).digest
+                known = functions[id(function), call.ignore] = function, self._aliases.get(digest, digest)
             try:
-                identities[task] = digest_of(
-                    (
-                        functions[id(function)][1],
-                        list(map(plain, args)),
-                        [(name, plain(value)) for name, value in kwargs.items()] if kwargs else None,
-                        spec.files and _declared(spec.files),
-                    )
-                )
+                arguments = self._arguments(call, function, args, kwargs)
+                self.identities[task] = digest_of((known[1], arguments, spec.files and _declared(spec.files)))
             except NoKey as error:
-                identities[task] = error
+                self.identities[task] = error
 
     def aliases(self) -> dict[str, str]:
         """For each function whose variables the run changed: its digest now, and the one that it is known by.
 
         A counter or a memo that tasks fill is no edit, so a run resumed in this process still knows them.
         """
-        keys, known_as = CallKeys(self._program.root), dict[str, set[str]]()
-        for function, digest in self._functions.values():
-            known_as.setdefault(keys.reach(function).digest, set()).add(digest)
+        keys, known_as = _keys_by_ignored(self._program.root), dict[str, set[str]]()
+        for (_, ignored), (function, digest) in self._functions.items():
+            known_as.setdefault(keys(ignored).reach(function).digest, set()).add(digest)
         at_start = {digest for _, digest in self._functions.values()}
         return {now: then.pop() for now, then in known_as.items() if len(then) == 1 and now not in at_start}
 
     def parts(self, name: str, spec: TaskSpec) -> tuple[Mapping[str, str], Sequence[str]]:
         """The parts of a cached call's key, and the needs whose values it takes. Raises `NoKey`."""
+        assert isinstance(spec.action, Call)
         function, args, kwargs, needs = spec.template(name)
+        seen = self._seen
         if not _SMALL_TYPES.issuperset(map(type, (*args, *kwargs.values()))):
             effort.slow()
-        parts = self._keys.parts(function, args, kwargs)
+            if earlier := self._effectful_needs(self._program.graph.index[name]):
+                seen = self._seen_after.setdefault(earlier, {})
+        parts = self._keys(spec.action.ignore).parts(function, args, kwargs, seen)
         if spec.files:
             parts["the list of its files"] = digest_of(_declared(spec.files)).hex()
         return parts, needs
 
     def value_digest(self, value: object, label: str) -> str:
-        return self._keys.of_value(value, label)
+        return self._keys(frozenset()).of_value(value, label).digest
+
+    def _arguments(
+        self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> object:
+        if not (kwargs or call.ignore) and _SMALL_TYPES.issuperset(map(type, args)):
+            return args
+        keys = self._keys(call.ignore)
+        labelled = keys.arguments(function, args, kwargs)
+        return {label: keys.of_argument(value, label, self._seen).digest for label, value in labelled}
+
+    def _effectful_needs(self, task: int) -> tuple[int, ...]:
+        # A need that stands later in the graph has not been looked at yet.
+        needs = self._program.graph.waits_for[task]
+        return tuple([need for need in needs if need in self._effectful or need > task])
+
+
+def _keys_by_ignored(root: str) -> Callable[[frozenset[str]], CallKeys]:
+    return cache(lambda ignored: CallKeys(root, ignored))
 
 
 def _declared(files: Files) -> tuple[object, ...]:

@@ -116,6 +116,8 @@ class Results:
         machine, task = self._machine, attempt.task
         self.values[attempt.name] = value = attempt.execution.value
         usage, attempt.execution = attempt.execution.usage, _SPENT
+        if deliver := self._program.deliver:
+            deliver(attempt.name, value)
         if lifetimes := self._lifetimes:
             if lifetimes.readers:
                 lifetimes.done_reading(task)

@@ -51,6 +51,10 @@ class Remote(ABC):
     """Stands for a value that is on another machine. It pickles as that value, unless that is too large."""
 
     @abstractmethod
+    def fetch(self) -> Any:
+        """The value itself."""
+
+    @abstractmethod
     def identity(self) -> object:
         """What to key the value by: the value itself, or a digest of it."""
 

@@ -35,6 +35,7 @@ class Accesses(NamedTuple):
     names: Mapping[str, Sequence[str]] = {}  # In listed folders.
     # Files that it edited, as they were once it had closed them. Not every one is caught in time.
     left: Mapping[str, Fingerprint] = {}
+    outdated: Set[str] = frozenset()  # Modules that changed after a Python call's process had loaded them.
 
     @property
     def written(self) -> Set[str]:

@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import CodeType
+from time import time_ns
+from types import CodeType, MethodType
 from typing import Any, Final
 from zlib import crc32
+
+# About when the program made its first task. A module that has been edited since may be running old code.
+LOADED_AT: Final = time_ns()
 
 _CO_COROUTINE: Final = 0x80
 
@@ -15,6 +19,18 @@ def code_of(function: Callable[..., Any]) -> CodeType | None:
         function = function.func
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return code if isinstance(code, CodeType) else None
+
+
+def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The names that positional arguments get, as far as they are known."""
+    if isinstance(function, partial):
+        return parameter_names(function.func)[len(function.args) :]
+    if isinstance(function, MethodType):
+        return parameter_names(function.__func__)[1:]
+    code = code_of(function)
+    if not (code and code.co_argcount) and hasattr(function, "__wrapped__"):
+        return parameter_names(function.__wrapped__)
+    return code.co_varnames[not hasattr(function, "__code__") : code.co_argcount] if code else ()
 
 
 def is_async(function: Callable[..., Any]) -> bool:

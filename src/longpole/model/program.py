@@ -1,6 +1,6 @@
 """What every front end compiles to, and what the engine runs."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -90,6 +90,9 @@ class Program:
 
     # What its source says that is allowed but may be a slip.
     warnings: Sequence[str] = ()
+
+    # Told each task's name and value, once that is recorded. It must not block.
+    deliver: Callable[[str, object], None] | None = None
 
     # Whether `grow` need be asked at all.
     can_grow = False

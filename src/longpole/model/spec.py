@@ -37,6 +37,7 @@ class Call(NamedTuple):
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = MappingProxyType({})
     executor: str = "thread"  # Or "async" or "process".
+    ignore: frozenset[str] = frozenset()  # Variables and parameters that are no part of its key.
 
 
 class Files(NamedTuple):

@@ -36,7 +36,7 @@ class Selection:
         self._own = (*manifest.files.outputs, *manifest.files.edits)
         self._read, self._examined = self._local(accesses.read), self._local(accesses.examined)
         self._executed, self._written = self._local(accesses.executed), self._local(accesses.written)
-        self._created = self._local(accesses.created)
+        self._created, self._outdated = self._local(accesses.created), self._local(accesses.outdated)
         self._found = {self._to_local(path): found for path, found in accesses.found.items()}
         self._left = {self._to_local(path): left for path, left in accesses.left.items()}
 
@@ -104,6 +104,8 @@ class Selection:
     def _digest(self, path: str) -> bytes:
         """As it is now, unless that is not how the attempt found it."""
         digest = self._present.file(path)  # First, so that a change while it is being read is noticed too.
+        if path in self._outdated:
+            return UNSTABLE
         if path in self._written:
             left, stat = self._left.get(path), self._tree.stat(path)
             if left and stat and left[:2] != (stat.mtime, stat.size):

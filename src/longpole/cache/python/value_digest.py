@@ -8,7 +8,7 @@ Functions, classes and modules are only named, and handed back for the caller to
 import copyreg
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum
 from functools import cached_property
 from hashlib import sha256
@@ -19,6 +19,7 @@ from typing import Any, Final, NamedTuple
 from longpole.executors.protocol import Remote
 from longpole.files.packing import canonical
 from longpole.model.reasons import NoKey
+from longpole.model.spec import Placeholder
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str})
 
@@ -28,6 +29,8 @@ _DICT_VIEWS: Final[tuple[type, ...]] = (type({}.keys()), type({}.values()), type
 # Objects from these modules hold their user's data, so one bad member does not make the whole of one opaque.
 _CONTAINER_MODULES: Final = frozenset({"argparse", "builtins", "collections", "functools", "types"})
 _LIVE_MODULES: Final = frozenset({"os", "weakref", "_weakrefset"})
+# Objects from these packages cannot be pickled, but hold nothing that a result could depend on unseen.
+_HARMLESS_MODULES: Final = (*_LIVE_MODULES, "_thread", "threading", "asyncio.locks", "concurrent", "logging")
 # Objects from `typing` that pickle by name alone, or hold a namespace, and the attributes that define them.
 _TYPING_FIELDS: Final = {
     "ForwardRef": ("__forward_arg__",),
@@ -42,6 +45,7 @@ _END: Final = object()
 class Digested(NamedTuple):
     digest: bytes
     definitions: list[Definition]  # Those that the value holds, once each.
+    unkeyable: str | None = None  # What the digest leaves out, as the end of a sentence about the value.
 
 
 def name_of(definition: Definition) -> str:
@@ -50,10 +54,16 @@ def name_of(definition: Definition) -> str:
     return getattr(definition, "__qualname__", None) or definition.__name__
 
 
-def digest_value(value: object, is_library: Callable[[type], bool], *, lenient: bool) -> Digested:
-    """With `lenient`, what cannot be pickled stands for its type. Without, it raises `NoKey`."""
-    walk = _Walk(is_library, lenient)
-    return Digested(walk.digest(value), [definition for definition, _ in walk.definitions.values()])
+def digest_value(
+    value: object, is_library: Callable[[type], bool], ignored: Collection[str], *, lenient: bool
+) -> Digested:
+    """With `lenient`, what cannot be pickled stands for its type. Without, it raises `NoKey`.
+
+    Attributes with a name in `ignored` are left out of the project's own objects.
+    """
+    walk = _Walk(is_library, ignored, lenient)
+    digest = walk.digest(value)
+    return Digested(digest, [definition for definition, _ in walk.definitions.values()], walk.unkeyable)
 
 
 def is_from_typing(value: object) -> bool:
@@ -84,8 +94,10 @@ class _Unordered(list[object]):
 
 
 class _Walk:
-    def __init__(self, is_library: Callable[[type], bool], lenient: bool) -> None:
+    def __init__(self, is_library: Callable[[type], bool], ignored: Collection[str], lenient: bool) -> None:
+        self.unkeyable: str | None = None
         self._is_library = is_library
+        self._ignored = ignored
         self._lenient = lenient
         self._stack = [_Open(None, (), 0)]
         self._open: dict[int, _Open] = {}
@@ -138,12 +150,16 @@ class _Walk:
             raise NoKey(f"is nested more than {_DEEPEST:,} deep")
         else:
             try:
-                self._enter(value, _members(value))
+                ignored = () if not self._ignored or self._is_library(kind) else self._ignored
+                self._enter(value, _members(value, ignored))
             except Exception as error:
                 if not self._lenient:
-                    verb = "is" if len(self._stack) == 1 else "holds"
-                    raise NoKey(f"{verb} a {kind.__qualname__} object, which cannot be pickled") from error
+                    raise NoKey(self._refusal(value)) from error
                 self._enter_as_type(value)
+
+    def _refusal(self, value: object) -> str:
+        verb = "is" if len(self._stack) == 1 else "holds"
+        return f"{verb} a {type(value).__qualname__} object, which cannot be pickled"
 
     def _enter(self, value: object, members: Iterable[object]) -> None:
         self._open[id(value)] = opened = _Open(value, members, len(self.definitions))
@@ -166,13 +182,26 @@ class _Walk:
             self._done.clear()
             while len(stack) > outermost:
                 del self._open[id(stack.pop().value)]
+        if not _is_harmless(value):
+            self.unkeyable = self.unkeyable or self._refusal(value)
         self._enter(value, ("opaque", type(value), _wrapped(value)))
+
+
+def _is_harmless(value: object) -> bool:
+    """A lock, a thread pool, a logger, a standard stream, `os.environ` or a decorator's object."""
+    module = type(value).__module__
+    if module in _HARMLESS_MODULES or module.partition(".")[0] in _HARMLESS_MODULES:
+        return type(value).__name__ != "_local"
+    streams = (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    return any(value is stream for stream in streams) or _wrapped(value) is not None
 
 
 def _leaf_digest(value: Any) -> bytes | None:
     kind = type(value)
     if kind is bytes or kind is bytearray or kind is memoryview:
         data = value if memoryview(value).c_contiguous else value.tobytes()
+    elif kind is Placeholder or (kind is list and value and {Placeholder}.issuperset(map(type, value))):
+        return b"needs " + sha256(canonical(value)).digest()
     elif kind in (list, tuple, dict) and ATOMS.issuperset(
         map(type, chain(value, value.values()) if kind is dict else value)
     ):
@@ -185,7 +214,7 @@ def _leaf_digest(value: Any) -> bytes | None:
     return kind.__name__.encode() + b":" + sha256(data).digest()
 
 
-def _members(value: Any) -> Iterable[object]:
+def _members(value: Any, ignored: Collection[str]) -> Iterable[object]:
     """What decides the value. Containers are copied, since a running task may be changing them."""
     kind = type(value)
     if kind is list or kind is tuple or kind is _Unordered or kind in _DICT_VIEWS:
@@ -215,7 +244,7 @@ def _members(value: Any) -> Iterable[object]:
         raise TypeError("it mirrors the state of this process")
     if package in ("numpy", "pandas") and (members := _array_members(value)):
         return members
-    return _pickled_members(value)
+    return _pickled_members(value, ignored)
 
 
 def _evaluated(value: object, attribute: str) -> object:
@@ -252,14 +281,15 @@ def _column(series: Any) -> object:
     return series.to_numpy() if isinstance(series.dtype, sys.modules["numpy"].dtype) else series.array
 
 
-def _pickled_members(value: Any) -> Iterable[object]:
+def _pickled_members(value: Any, ignored: Collection[str]) -> Iterable[object]:
     reducer = copyreg.dispatch_table.get(type(value))
     recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):
         return type(value), getattr(value, "__module__", None), recipe, _wrapped(value)
     build, arguments, state, items, entries = (*recipe, None, None, None)[:5]
     if type(state) is dict and all(type(name) is str for name in state):
-        state = dict(sorted(state.items()))  # The order in which attributes were set means nothing.
+        # The order in which attributes were set means nothing.
+        state = {name: state[name] for name in sorted(state) if name not in ignored}
     return type(value), build, arguments, state, items and list(items), entries and list(entries)
 
 

@@ -19,7 +19,13 @@ class CoroutineExecutor:
                 raise asyncio.CancelledError
             function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
             CURRENT_ATTEMPT.set(attempt)
-            return Execution(await function(*args, **kwargs))
+            if not attempt.observed:
+                return Execution(await function(*args, **kwargs))
+            from longpole.executors.python.observation import observing
+
+            with observing(args, kwargs, attempt.host.root) as recorder:
+                value = await function(*args, **kwargs)
+            return Execution(value, accesses=recorder.accesses())
         finally:
             attempt.handle = None
 

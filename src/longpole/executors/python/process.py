@@ -74,14 +74,9 @@ class _Worker:
         except Exception as error:
             self._unsent.clear()
             raise shipping.unpicklable(shipping.call_parts(function, args, kwargs), error) from None
-        return body, (
-            str(attempt.name),
-            attempt.number,
-            attempt.root,
-            id(function),
-            afresh,
-            self._take_unsent(),
-        )
+        folders = attempt.root, attempt.host.root if attempt.observed else None
+        head = str(attempt.name), attempt.number, *folders, id(function), afresh, self._take_unsent()
+        return body, head
 
     def answer(self, values: dict[str, Any]) -> None:
         try:
@@ -125,12 +120,13 @@ class ProcessExecutor:
         self._closed = False
 
     def run(self, attempt: Attempt) -> Execution:
-        kind, body = self._hand_over(attempt)
+        kind, body, head = self._hand_over(attempt)
         if kind == message.RETURNED:
             try:
-                return Execution(shipping.load(body, self._definitions.by_token))
+                value = shipping.load(body, self._definitions.by_token)
             except Exception as error:
                 raise shipping.unloadable("its result", error) from None
+            return Execution(value, accesses=head)
         return Execution(error=shipping.load_error(body, self._definitions.by_token))
 
     def stop(self, attempt: Attempt) -> None:
@@ -156,7 +152,7 @@ class ProcessExecutor:
             self._reap(worker)
         self._trees.close(hurried)
 
-    def _hand_over(self, attempt: Attempt) -> tuple[int, bytes]:
+    def _hand_over(self, attempt: Attempt) -> tuple[int, bytes, Any]:
         """Has a worker make the call, and returns the message that ended it."""
         worker = self._take_worker(attempt)
         try:
@@ -206,13 +202,13 @@ class ProcessExecutor:
             except OSError as error:
                 raise TaskError(f"cannot start a worker process: {error.strerror}") from None
 
-    def _listen(self, worker: _Worker, attempt: Attempt) -> tuple[int, bytes]:
+    def _listen(self, worker: _Worker, attempt: Attempt) -> tuple[int, bytes, Any]:
         while True:
-            kind, body, _ = worker.channel.receive()
+            kind, body, head = worker.channel.receive()
             if kind >= message.RETURNED:
                 if kind == message.NOT_LOADED:
                     worker.forget()
-                return kind, body
+                return kind, body, head
             if kind == message.ASK_GRANTS:
                 worker.answer(dict(attempt.host.grants(attempt)))
             elif kind == message.ASK_NEEDS:

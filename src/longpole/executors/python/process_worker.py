@@ -102,19 +102,20 @@ class _Server:
         kind, body, head = self._channel.receive()
         if kind == message.QUIT:
             return False
-        name, number, folder, token, afresh, definitions = head
+        name, number, folder, observed_root, token, afresh, definitions = head
         if afresh:
             self._known = shipping.Known()
         self._attempt = attempt = _Attempt(self, name, number)
+        reply: tuple[int, bytes, object]
         try:
             os.chdir(folder or self._home)
             self._learn(definitions)
             args, kwargs = shipping.load(body, self._known)
         except Exception as error:
-            kind, body = message.NOT_LOADED, shipping.dump_error(shipping.unloadable("the call", error))
+            reply = message.NOT_LOADED, shipping.dump_error(shipping.unloadable("the call", error)), None
         else:
             del body
-            kind, body = Context().run(self._call, attempt, self._known[token], args, kwargs)
+            reply = Context().run(self._call, attempt, self._known[token], args, kwargs, observed_root)
         for stream in (sys.stdout, sys.stderr):
             try:
                 stream.flush()
@@ -122,16 +123,20 @@ class _Server:
                 pass
         with self._talking:
             self._attempt = None
-            self._channel.send(kind, body)
+            self._channel.send(*reply)
         return True
 
-    def _call(self, attempt: _Attempt, function: Any, args: Any, kwargs: Any) -> tuple[int, bytes]:
+    def _call(self, attempt: _Attempt, *call: Any) -> tuple[int, bytes, object]:
         CURRENT_ATTEMPT.set(cast(Attempt, attempt))
         try:
-            value = make_call(function, args, kwargs).value
-            return message.RETURNED, shipping.dump_result(value, self._known.token_of)
+            execution = make_call(*call)
+            return (
+                message.RETURNED,
+                shipping.dump_result(execution.value, self._known.token_of),
+                execution.accesses,
+            )
         except BaseException as error:
-            return message.RAISED, shipping.dump_error(error, self._known.token_of)
+            return message.RAISED, shipping.dump_error(error, self._known.token_of), None
 
     def _learn(self, definitions: list[bytes]) -> None:
         for data in definitions:

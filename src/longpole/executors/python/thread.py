@@ -9,11 +9,18 @@ from longpole.executors.protocol import Attempt, Execution
 from longpole.executors.python.context import CURRENT_ATTEMPT
 
 
-def make_call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Execution:
+def make_call(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], observed_root: str | None
+) -> Execution:
+    """With `observed_root`, the project's folder, it also reports what the call used."""
+    if observed_root is not None:
+        from longpole.executors.python.observation import observing
+
+        with observing(args, kwargs, observed_root) as recorder:
+            value = make_call(function, args, kwargs, None).value
+        return Execution(value, accesses=recorder.accesses())
     value = function(*args, **kwargs)
-    if (
-        type(value) is CoroutineType
-    ):  # It is async, and on a thread by choice or because a decorator hid that.
+    if type(value) is CoroutineType:  # It is async, by the user's choice or behind a decorator.
         from asyncio import run
 
         value = run(value)
@@ -30,7 +37,7 @@ class ThreadExecutor:
         function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
         context = self._callers_context.copy()
         context.run(CURRENT_ATTEMPT.set, attempt)
-        return context.run(make_call, function, args, kwargs)
+        return context.run(make_call, function, args, kwargs, attempt.host.root if attempt.observed else None)
 
     def stop(self, attempt: Attempt) -> None:
         """A thread can only be told, which `attempt.stopping` has done."""

@@ -1,6 +1,6 @@
 """Compiles Python nodes to a program, at the start and whenever a task returns more."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import attrgetter
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Final
@@ -59,6 +59,18 @@ class NodeProgram(Program):
         naming.captured.update(self.kept)
         self._keep_pinned()
         self._serial_at_start = LATEST_SERIAL[0]
+
+    def stream_to(self, receive: Callable[[Node[Any], Any], object]) -> None:
+        """Hands over each wanted value as it is made, and then keeps it only for the tasks that take it."""
+        wanted = set(self.targets)
+
+        def deliver(name: str, value: object) -> None:
+            if name in wanted:
+                receive(node := self.naming.nodes[name], value)
+                if node not in self._pinned:
+                    self.kept.discard(name)
+
+        self.deliver = deliver
 
     def adds_tasks(self, value: object) -> bool:
         try:
@@ -282,4 +294,5 @@ def _spec_of(task: Maker, binder: NodeBinder | None, root: str) -> TaskSpec:
         undo = cleanup if isinstance(cleanup, Task) else Task(cleanup, {})
         # The call refuses a function that takes arguments.
         said = Settled(vars(said) | {"cleanup": _spec_of(undo()._task, None, root)})
-    return said.spec(said.command or Call(task.fn, executor=said.executor), binder, files, said.traits)
+    action = said.command or Call(task.fn, executor=said.executor, ignore=frozenset(said.ignore))
+    return said.spec(action, binder, files, said.traits)

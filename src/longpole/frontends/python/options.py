@@ -36,6 +36,7 @@ class Options(TypedDict, total=False):
     cache: bool
     observe: bool
     incremental: bool
+    ignore: str | Iterable[str]
     inputs: Paths
     outputs: Paths
     writes: Paths
@@ -146,6 +147,7 @@ _CONVERTERS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "incremental": _flag,
     "ready": _text,
     "dotenv": _paths,
+    "ignore": _many(str, "names of variables or parameters"),
     "inputs": _paths,
     "outputs": _paths,
     "writes": _paths,
@@ -156,7 +158,9 @@ _CONVERTERS: Final[Mapping[str, Callable[[Any], Any]]] = {
     "isolated": _flag,
 }
 _FOR_COMMANDS_ONLY: Final = ShellOptions.__optional_keys__ - Options.__optional_keys__
-_PLAIN_KEYS: Final = frozenset({"name", "executor", "retries", "retry_delay", "retry_on", "timeout", "cache"})
+_PLAIN_KEYS: Final = frozenset(
+    {"name", "executor", "retries", "retry_delay", "retry_on", "timeout", "cache", "ignore"}
+)
 
 
 def convert(task: str, options: Mapping[str, Any], *, for_command: bool = False) -> dict[str, Any]:
@@ -165,7 +169,7 @@ def convert(task: str, options: Mapping[str, Any], *, for_command: bool = False)
     for key, value in options.items():
         if key in _FOR_COMMANDS_ONLY and not for_command:
             raise TypeError(f"task '{task}': '{key}' is an option of longpole.shell only")
-        if key not in _CONVERTERS or (key == "executor" and for_command):
+        if key not in _CONVERTERS or (key in ("executor", "ignore") and for_command):
             raise TypeError(
                 f"task '{task}': unknown option '{key}'{suggest(key, _CONVERTERS.keys() - {key})}"
             )

@@ -1,11 +1,14 @@
 """`task`, `shell` and `merge`: the ways to make nodes."""
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from functools import update_wrapper
+from functools import cache, update_wrapper
+from itertools import islice
 from types import MethodType
 from typing import Any, Final, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
+from weakref import WeakValueDictionary
 
 from longpole.core.traits import FAILED_BRANCH, Kind, Traits
+from longpole.executors.protocol import Remote
 from longpole.frontends.python.arguments import ATOMS, lift
 from longpole.frontends.python.nodes import Branch, Maker, Node
 from longpole.frontends.python.options import Options, ShellOptions, convert, settle
@@ -77,6 +80,17 @@ class Task(Maker, Generic[P, R_co]):
                     edge.node._handlers += (node,)
         return node
 
+    def part(self, whole: Node[Any], key: object) -> Node[Any]:
+        """The same part is the same node, so that `result[pair[0]]` finds what `run(pair[0])` made."""
+        if type(key) not in (int, str):
+            return _step(_part)(whole, key)
+        if (node := _PARTS.get((id(whole), key))) is None:
+            node = _PARTS[id(whole), key] = _step(_part)(whole, key)
+        return node
+
+    def unpacked(self, whole: Node[Any], count: int) -> Node[Any]:
+        return _step(_unpack)(whole, count)
+
     def __get__(self, instance: object, owner: type | None = None) -> "Task[..., R_co]":
         if instance is None:
             return self
@@ -111,6 +125,8 @@ class Task(Maker, Generic[P, R_co]):
 
 
 _NO_KEYWORDS: Final[dict[str, Any]] = {}
+# By the id of the whole, which its part keeps alive, and the key.
+_PARTS: Final[WeakValueDictionary[tuple[int, object], Node[Any]]] = WeakValueDictionary()
 
 
 def _blank_task() -> Task[..., Any]:
@@ -143,6 +159,31 @@ def shell(command: str, /, **options: Unpack[ShellOptions]) -> Node[str]:
         raise TypeError(f"a command is text, not {command!r}; pass values to it through env={{…}}")
     maker: Task[..., Any] = Task(_shell, options, command)
     return maker(dict(maker._options.get("env") or {}))
+
+
+def _part(whole: Any, key: Any) -> Any:
+    return _here(whole)[_here(key)]
+
+
+def _unpack(whole: Any, count: int) -> tuple[Any, ...]:
+    items = tuple(islice(_here(whole), count + 1))
+    if len(items) != count:
+        found = "more" if len(items) > count else len(items)
+        raise ValueError(f"expected {count} items to unpack, and got {found}")
+    return items
+
+
+def _here(value: Any) -> Any:
+    return value.fetch() if isinstance(value, Remote) else value
+
+
+@cache
+def _step(function: Callable[..., Any]) -> Task[..., Any]:
+    """A task so brief that it takes no slot."""
+    maker: Task[..., Any] = Task(function, {})
+    maker.family = function.__name__.strip("_")
+    maker.settings.traits, maker.settings.is_plain = Traits(kind=Kind.STEP), False
+    return maker
 
 
 def _merge(*values: Any) -> list[Any]:
