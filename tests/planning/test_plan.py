@@ -151,7 +151,7 @@ def test_the_curve_of_a_huge_graph_takes_few_simulations():
 
     curve = Curve(makespan_on, lambda jobs: 0, cap=256, steps_each=10**8)
     assert curve.recommended() == 6
-    assert curve.points() == {6: 1000, 256: 1000}
+    assert {jobs: curve.on(jobs) for jobs in curve.counts()} == {6: 1000, 256: 1000}
     assert len(simulated) <= 9
 
 

@@ -19,6 +19,7 @@ from longpole.store.facts import Attempted
 from longpole.store.folder import network_type_in
 from longpole.store.spool import Spool, unframed
 from longpole.store.state import Store
+from longpole.views.terminal.history_text import render_history
 from tests.conftest import COMMAND, Ran
 
 COPY = {"run": "cp in out", "inputs": ["in"], "outputs": ["out"]}
@@ -248,3 +249,25 @@ def test_a_few_kills_at_random_moments(project):
     script = Path(__file__).parents[2] / "benchmarks/crashes.py"
     runner = project.spawn([sys.executable, script, "--kills", "4"], stdout=-1)
     assert runner.communicate()[0].endswith(b" 0 faults\n")
+
+
+def test_history_keeps_the_recent_highest_use_and_leaves_out_time_lost_to_other_tasks(tmp_path):
+    with Store(tmp_path, "p") as store:
+
+        def after(seconds, *usage):
+            attempt = Attempted(
+                0, 0, "f@digest", b"v", 0, seconds, "succeeded", *usage, called=("f@7", "n=1")
+            )
+            store.database.write(store.history.adding([attempt]))
+            timing = store.history.timings()["f@digest"]
+            return timing.median, timing.cpu, timing.memory
+
+        assert after(4, 1, 900, 3) == (1, 1, 900)
+        assert [after(1, 0.25, 100) for _ in range(5)][-2:] == [(1, 1, 900), (1, 0.25, 100)]
+        assert render_history(store.history.rows()).splitlines()[1].split()[:5] == [
+            "f@7",
+            "[n=1]",
+            "1s",
+            "250ms",
+            "100B",
+        ]

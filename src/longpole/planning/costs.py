@@ -11,6 +11,7 @@ from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.traits import Kind
 
 DEFAULT_SECONDS: Final = 1.0
+_TOO_SHORT_TO_SHARE: Final = 0.05
 # Size predicts time if a line explains this much of the variance, and its slope is this far from chance.
 _LEAST_R_SQUARED: Final = 0.5
 _LEAST_STANDARD_ERRORS: Final = 2
@@ -170,6 +171,11 @@ def _fit_line(points: Sequence[tuple[int, float]]) -> tuple[float, float, float]
         return None
     slope = together / of_sizes
     return mean_time - slope * mean_size, slope, min(time for _, time in points) / 2
+
+
+def cpu_share(cpu_seconds: float | None, seconds: float) -> float | None:
+    """How many CPUs a task kept busy. None for a very short one, which mostly waits for Longpole itself."""
+    return None if cpu_seconds is None or seconds < _TOO_SHORT_TO_SHARE else cpu_seconds / seconds
 
 
 def median(values: Sequence[float]) -> float:

@@ -28,27 +28,27 @@ class Curve:
     def recommended(self) -> int:
         """The smallest count within 2% of the best."""
         counts = range(1, self._cap + 1)
-        best = self._on(self._cap)
+        best = self.on(self._cap)
 
         def is_close(jobs: int) -> bool:
-            return 100 * self._floor_on(jobs) <= 102 * best and 100 * self._on(jobs) <= 102 * best
+            return 100 * self._floor_on(jobs) <= 102 * best and 100 * self.on(jobs) <= 102 * best
 
         if self._affordable < self._cap:
             return counts[bisect_left(counts, True, key=is_close)]
         for jobs in reversed(counts):
             if self._floor_on(jobs) < best:
-                best = min(best, self._on(jobs))
+                best = min(best, self.on(jobs))
         return next(filter(is_close, counts))
 
-    def points(self) -> dict[int, int]:
+    def counts(self) -> list[int]:
         """Every count up to the cap; or, on a very large graph, the recommended one and some powers of two."""
         counts = list(range(1, self._cap + 1))
         if self._affordable < self._cap:
             powers = [jobs for jobs in reversed(counts) if jobs.bit_count() == 1]
             counts = sorted({*powers[: self._affordable], self.recommended(), self._cap})
-        return {jobs: self._on(jobs) for jobs in counts}
+        return counts
 
-    def _on(self, jobs: int) -> int:
+    def on(self, jobs: int) -> int:
         if jobs not in self._makespans:
             self._makespans[jobs] = self._makespan_on(jobs)
         return self._makespans[jobs]

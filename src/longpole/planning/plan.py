@@ -87,7 +87,7 @@ class Plan:
         self.cpus = cpus
         self.by_use = by_use
         self.label = label
-        self._most_jobs = max(cap, cpus or 1) if cap == DEFAULT_CAP else cap
+        self.most_jobs = max(cap, cpus or 1) if cap == DEFAULT_CAP else cap
 
     def __repr__(self) -> str:
         length = f"{format_duration(self.makespan)} on {self.jobs} job{'s' * (self.jobs != 1)}"
@@ -262,10 +262,16 @@ class Plan:
     @cached_property
     def curve(self) -> dict[int, float]:
         """The makespan by number of jobs. The counts other than `jobs` share one budget for search."""
-        points = self._curve.points()
-        if not self.counts_by_use:
-            points[self.jobs] = self._simulated.makespan
-        return {jobs: ticks / TICKS_PER_SECOND for jobs, ticks in sorted(points.items())}
+        return {jobs: self.makespan_on(jobs) for jobs in self.curve_counts}
+
+    @cached_property
+    def curve_counts(self) -> list[int]:
+        return sorted({*self._curve.counts(), self.jobs})
+
+    def makespan_on(self, jobs: int) -> float:
+        """One point of the curve."""
+        is_own = jobs == self.jobs and not self.counts_by_use
+        return self.makespan if is_own else self._curve.on(jobs) / TICKS_PER_SECOND
 
     @cached_property
     def compare(self) -> dict[str, PolicyTimes]:
@@ -389,12 +395,12 @@ class Plan:
         least = max(self._critical_ticks, cpu_bound(self._scenario))
         on_fixed_jobs = self._scenario._replace(by_use=False)
 
-        def makespan_on(jobs: int) -> int:
+        def ticks_on(jobs: int) -> int:
             return simulate(
-                on_fixed_jobs, self._choose(self.policy, 1 / self._most_jobs, jobs=jobs), jobs
+                on_fixed_jobs, self._choose(self.policy, 1 / self.most_jobs, jobs=jobs), jobs
             ).makespan
 
-        return Curve(makespan_on, lambda jobs: max(least, work // jobs), self._most_jobs, self._steps_each)
+        return Curve(ticks_on, lambda jobs: max(least, work // jobs), self.most_jobs, self._steps_each)
 
     @cached_property
     def _steps_each(self) -> int:

@@ -6,9 +6,10 @@ A ready summary is kept, so loading it takes the same time after any number of r
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from math import log, sqrt
+from struct import Struct
 from typing import Final, NamedTuple
 
-from longpole.planning.costs import Timing, median
+from longpole.planning.costs import Timing, cpu_share, median
 from longpole.store.database import Statement
 from longpole.store.facts import Attempted
 from longpole.store.notes import Notes
@@ -18,6 +19,8 @@ MOST_TASKS: Final = 50_000  # Beyond one run's own, those that ran longest ago a
 
 _IMPORTED: Final = b""  # A version that matches any task, and that its first execution replaces.
 _TOPICS: Final = ("timings", "durations", "usage")
+# Seconds, CPU seconds and peak memory. As bytes, the tasks that did not run cost little to load and save.
+_USE: Final = Struct("<ffQ")
 _TOO_SHORT_TO_VARY: Final = 0.001
 
 
@@ -54,8 +57,8 @@ class History:
     def rows(self) -> list[HistoryRow]:
         durations, usage, rows = self.durations(), self._notes.get("usage") or {}, []
         for name, timing in sorted(self.timings().items()):
-            called, used = usage.get(name, (None, ()))
-            cpu = median([cpu_seconds for _, cpu_seconds, _ in used]) if used else None
+            called, used = usage.get(name, (None, b""))
+            cpu = median([cpu_seconds for _, cpu_seconds, _ in _USE.iter_unpack(used)]) if used else None
             task, label = called or (name, "")
             rows.append(
                 HistoryRow(name, task, label, timing.median, durations.get(name, ()), cpu, timing.memory)
@@ -76,14 +79,16 @@ class History:
                 attempt.version,
                 max(attempt.duration - attempt.starved_seconds, 0.0),
             )
-            known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, ()))
+            known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, b""))
             is_same = known and known[2] == version
             durations[name] = recent = (
                 (*durations.get(name, ())[1 - RECENT :], seconds) if is_same else (seconds,)
             )
-            used = used if is_same else ()
+            used = used if is_same else b""
             if attempt.cpu_seconds is not None:
-                used = (*used[1 - RECENT :], (seconds, attempt.cpu_seconds, attempt.peak_memory))
+                used = used[(1 - RECENT) * _USE.size :] + _USE.pack(
+                    seconds, attempt.cpu_seconds, attempt.peak_memory or 0
+                )
             if used or attempt.called:
                 usage[name] = attempt.called, used
             summaries[name] = timing_of(recent, version, used, attempt.input_size)
@@ -117,19 +122,18 @@ class History:
 def timing_of(
     durations: Sequence[float],
     version: bytes = _IMPORTED,
-    used: Sequence[tuple[float, float, int | None]] = (),
+    used: bytes = b"",
     size: int | None = None,
 ) -> Timing:
-    """`used` has seconds, CPU seconds and peak memory.
-
-    Use is taken at its recent highest: a task that had to share a CPU looks lighter than it is.
-    """
+    """Use is taken at its recent highest, since expecting too little overloads the machine."""
     middle = median(durations) if len(durations) > 1 else durations[0]
     spread = _spread(durations) if len(durations) > 1 and middle > _TOO_SHORT_TO_VARY else 0.0
     if not used:
         return Timing(middle, spread, version, None, None, size)
-    cpu = max([cpu_seconds / seconds if seconds else 1.0 for seconds, cpu_seconds, _ in used])
-    return Timing(middle, spread, version, cpu, max([peak or 0 for _, _, peak in used]) or None, size)
+    samples = list(_USE.iter_unpack(used))
+    seconds, cpu_seconds, _ = max(samples, key=lambda sample: sample[1] / (sample[0] or 1))
+    cpu = cpu_share(cpu_seconds, seconds)
+    return Timing(middle, spread, version, cpu, max([peak for _, _, peak in samples]) or None, size)
 
 
 def _spread(durations: Sequence[float]) -> float:

@@ -9,7 +9,7 @@ from typing import Final
 from longpole.core.graph import Graph
 from longpole.core.states import State
 from longpole.core.traits import GATE, Kind, Traits
-from longpole.planning.costs import Estimator, Timing
+from longpole.planning.costs import Estimator, Timing, cpu_share
 from longpole.planning.plan import Plan
 from longpole.store.records import AttemptRecord, RunRecord, TaskRecord
 from longpole.views.timeline import Span, Timeline
@@ -134,8 +134,9 @@ class PastRun:
         for task in self.visible:
             if task.name in seconds:
                 cpu, memory = usage_of(task)
-                share = None if cpu is None else cpu / (seconds[task.name] or 1)
-                history[task.name] = Timing(seconds[task.name], cpu=share, memory=memory)
+                history[task.name] = Timing(
+                    seconds[task.name], cpu=cpu_share(cpu, seconds[task.name]), memory=memory
+                )
         estimates = Estimator(self.graph, history).estimates()
         policy = record.policy or "auto"  # A run that started no task recorded none.
         return Plan(

@@ -46,6 +46,11 @@ def titled(name: str, label: str) -> str:
     return printable(f"{name} [{label}]" if label else name)
 
 
+def shown(plan: "Plan", name: str, show: Callable[[str], str]) -> str:
+    """As `titled`, with each part passed through `show`."""
+    return f"{show(name)} [{show(label)}]" if (label := plan.label(name)) else show(name)
+
+
 def on_jobs(jobs: int, by_use: bool) -> str:
     return f"on {counted(jobs, 'CPU' if by_use else 'job')}"
 
@@ -78,7 +83,9 @@ def long_pole(plan: "Plan", most: int = 9) -> list[tuple[str, int]]:
 def long_pole_steps(plan: "Plan", most: int = 9, show: Callable[[str], str] = printable) -> list[str]:
     """Such as `build 4m`, `(12 more)` and `ship 1m`."""
     return [
-        f"({left_out:,} more)" if left_out else f"{show(name)} {format_duration(plan.costs[name])}"
+        f"({left_out:,} more)"
+        if left_out
+        else f"{shown(plan, name, show)} {format_duration(plan.costs[name])}"
         for name, left_out in long_pole(plan, most)
     ]
 
@@ -107,7 +114,7 @@ def limit(plan: "Plan") -> list[str]:
         cause = "The long pole sets the time"
     elif plan.cpus and plan.cpu_cost >= _NEARLY_FULL * plan.cpus * plan.makespan:
         cause = "The CPUs set the time"
-    elif min(plan.curve.values()) < 0.98 * plan.makespan or (
+    elif plan.makespan_on(plan.most_jobs) < 0.98 * plan.makespan or (
         not plan.counts_by_use and plan.total_cost >= _NEARLY_FULL * plan.jobs * plan.makespan
     ):
         cause = "The number of jobs sets the time"
@@ -124,7 +131,7 @@ def limit(plan: "Plan") -> list[str]:
 def savings(plan: "Plan", show: Callable[[str], str] = printable) -> list[str]:
     """The three things most worth speeding up."""
     return [
-        f"Halving {subject(saving, show(saving.task))} saves {format_duration(saving.seconds)}"
+        f"Halving {subject(saving, shown(plan, saving.task, show))} saves {format_duration(saving.seconds)}"
         f" ({saving.seconds / plan.wall_time:.0%})."
         for saving in plan.savings[:3]
     ]
@@ -136,7 +143,7 @@ def subject(saving: "Saving", name: str) -> str:
 
 def is_still_falling(plan: "Plan", jobs: int) -> bool:
     """Whether these are the most jobs that were tried, and still leave the run longer than its long pole."""
-    return jobs == max(plan.curve) and plan.curve[jobs] > _ABOUT_EQUAL * plan.critical_cost
+    return jobs >= plan.most_jobs and plan.makespan_on(jobs) > _ABOUT_EQUAL * plan.critical_cost
 
 
 def jobs_advice(plan: "Plan") -> str:
@@ -145,16 +152,16 @@ def jobs_advice(plan: "Plan") -> str:
         return ""
     best = plan.recommended_jobs
     if plan.counts_by_use:
-        saving = plan.makespan - plan.curve[best]
-        is_better = plan.makespan > _WORTH_TUNING * plan.curve[best]
+        saving = plan.makespan - plan.makespan_on(best)
+        is_better = plan.makespan > _WORTH_TUNING * plan.makespan_on(best)
         return (
             f"-j {best} would save about {format_duration(saving)}."
             if is_better
             else "There is no need for -j."
         )
-    if best > plan.jobs and (saving := plan.makespan - plan.curve[best]) > 0:
+    if best > plan.jobs and (saving := plan.makespan - plan.makespan_on(best)) > 0:
         return f"{counted(best, 'job')} would save about {format_duration(saving)}."
-    if best < plan.jobs and plan.curve[best] <= _ABOUT_EQUAL * plan.makespan:
+    if best < plan.jobs and plan.makespan_on(best) <= _ABOUT_EQUAL * plan.makespan:
         return f"{counted(best, 'job')} would be about as fast."
     if is_still_falling(plan, plan.jobs):
         return "More jobs may be faster still."

@@ -128,7 +128,7 @@ def report_page(
 
 
 def _advice(plan: Plan) -> dict[str, list[str]]:
-    sections = {"Limit": limit(plan), "Speed up": savings(plan, lambda name: titled(name, plan.label(name)))}
+    sections = {"Limit": limit(plan), "Speed up": savings(plan)}
     return {heading: sentences for heading, sentences in sections.items() if sentences}
 
 

@@ -79,7 +79,7 @@ def _long_pole(plan: Plan) -> Iterator[str]:
 def _jobs(plan: Plan, room: int) -> Iterator[str]:
     if not plan.makespan or plan.is_guesswork:
         return
-    curve, recommended = plan.curve, plan.recommended_jobs
+    recommended = plan.recommended_jobs
     beyond = " More may be faster still; try --cap." * is_still_falling(plan, recommended)
     is_unmeasured = not plan.cpu_cost and 1 < (plan.cpus or 1) < recommended
     caveat = f", if tasks mostly wait: there are {plan.cpus} CPUs" * is_unmeasured
@@ -87,10 +87,9 @@ def _jobs(plan: Plan, room: int) -> Iterator[str]:
         yield f"{jobs_advice(plan)} The best fixed number (-j auto) is {recommended}.{beyond}"
     else:
         yield f"{recommended} recommended (-j auto){caveat}.{beyond}"
-    counts = dict.fromkeys([recommended, plan.jobs, 1, 2, 4, 8, 16, max(curve)])
-    points = {
-        jobs: f"-j{jobs} {format_duration(curve[jobs] + plan.overhead)}" for jobs in counts if jobs in curve
-    }
+    usual = [jobs for jobs in (1, 2, 4, 8, 16, plan.most_jobs) if jobs in plan.curve_counts]
+    counts = dict.fromkeys([recommended, plan.jobs, *usual])
+    points = {jobs: f"-j{jobs} {format_duration(plan.makespan_on(jobs) + plan.overhead)}" for jobs in counts}
     while len("   ".join(points.values())) > room:
         points.popitem()
     yield "   ".join(points[jobs] for jobs in sorted(points))
