@@ -10,6 +10,7 @@ from longpole.core.graph import Graph, read_steps
 from longpole.core.growth import Addition
 from longpole.core.linking import Needs, as_names
 from longpole.core.machine import Halt, Machine
+from longpole.core.resources import rates
 from longpole.core.states import ASIDE, CANCELLED, FAILED, RUNNING, STATE_OF_CODE, SkipReason, State
 from longpole.executors.protocol import Grants
 from longpole.planning.choice import choose_order
@@ -39,6 +40,10 @@ class Scheduler:
         graph = graph if isinstance(graph, Graph) else Graph(graph)
         jobs = jobs or usable_cpus()
         capacities = capacities_of(resources)
+        for name in rates(capacities):
+            raise UsageError(
+                f"'{name}' is a rate, which needs a clock; a Scheduler has none, but run_graph does"
+            )
         if "memory" not in capacities and (memory := usable_memory()):
             capacities["memory"] = memory
         self._estimator = Estimator(graph)

@@ -70,7 +70,7 @@ class Monitor:
         self._window: tuple[float, float, float] | None = None  # Its start, and two CPU times then.
         self._others: float | None = None  # The CPUs that other programs keep busy.
         self._own = 1.0  # Those that this process does.
-        self._is_crowded = True
+        self._is_busy = True
         if machine.by_use:
             machine.measured({}, is_crowded=True)  # Until it is known to be otherwise.
 
@@ -93,14 +93,13 @@ class Monitor:
         self._meters.update(attempt.probe.meter for attempt in attempts if attempt.probe)
         is_fresh = all([meter.sample() for meter in self._meters])  # noqa: C419
         if not self._window or now - self._window[0] >= _SHORTEST_WINDOW:
-            is_busy = self._others_fill_the_cpus(now)
-            self._is_crowded = is_busy or self._is_short_of_memory(attempts)
+            self._is_busy = self._others_fill_the_cpus(now)
         uses = {}
         for attempt in attempts if is_fresh else ():
             if (wanted := self._cpus_wanted(attempt, attempt in known)) is not None:
                 before = self._machine.charge_of(attempt.task)
                 uses[attempt.task] = before + _SAMPLE_WEIGHT * (wanted - before)
-        self._machine.measured(uses, is_crowded=self._is_crowded)
+        self._machine.measured(uses, is_crowded=self._is_busy or self._is_short_of_memory(attempts))
         age = now - max(self._first_seen.values(), default=0.0)
         shortest = _SHORTEST_PAUSE if self._machine.has_ready or self._others is None else _RESTFUL_PAUSE
         self._look_in(min(max(age * _AGE_SHARE, shortest), _LONGEST_PAUSE))
@@ -142,13 +141,12 @@ class Monitor:
         return idle < _NEARLY_NONE and self._others > _OTHERS_SHARE * cpus
 
     def _is_short_of_memory(self, attempts: list[TrackedAttempt]) -> bool:
-        """Whether one more task like the largest that is running would leave too little."""
-        held = [attempt.probe.memory for attempt in attempts if attempt.probe]
+        """Whether too little would be left if one more task were as large as the largest that has no history."""
+        held = {attempt.task: attempt.probe.memory for attempt in attempts if attempt.probe}
+        largest = max([size for task, size in held.items() if not self._machine.expected(task)[1]], default=0)
         allowed = self._machine.memory
-        return any(
-            free - max(held, default=0) < _SPARE_MEMORY * total
-            for free, total in [(allowed - sum(held), allowed), *self._gauges.memory()]
-        )
+        limits = [(allowed - sum(held.values()), allowed), *self._gauges.memory()]
+        return any(free - largest < _SPARE_MEMORY * total for free, total in limits)
 
 
 class MemoryKills:

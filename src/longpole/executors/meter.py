@@ -18,6 +18,7 @@ from longpole.executors.protocol import Usage
 
 _CAN_SAMPLE: Final = sys.platform == "linux"
 _MAXRSS_UNIT: Final = 1 if sys.platform == "darwin" else 1024
+_PEAK_SLACK: Final = 1 << 20  # The system counts pages only roughly.
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")
 _CLOCK_TICK: Final = 1 / os.sysconf("SC_CLK_TCK")
 
@@ -62,9 +63,8 @@ class Probe:
     def reaped(self, reported: resource.struct_rusage) -> Usage:
         """The usage of a tree whose leader has ended."""
         self.cpu_seconds = max(self.cpu_seconds, reported.ru_utime + reported.ru_stime)
-        # A child's peak starts at that of its parent, so one that is no higher says nothing.
-        is_its_own = reported.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        return self.usage(self.cpu_seconds, reported.ru_maxrss * _MAXRSS_UNIT * is_its_own)
+        peak = reported.ru_maxrss * _MAXRSS_UNIT
+        return self.usage(self.cpu_seconds, peak if self.meter.is_above_own_peak(peak) else 0)
 
 
 class Meter:
@@ -73,6 +73,7 @@ class Meter:
     def __init__(self) -> None:
         self._probes: dict[int, Probe] = {}
         self._cpu_of_ended = 0.0
+        self._own_peak = 0
         self._lock = threading.Lock()
         self._sampling = threading.Lock()
         self._closed = threading.Event()
@@ -96,6 +97,12 @@ class Meter:
         with self._lock:
             if self._probes.pop(probe.leader, None):
                 self._cpu_of_ended += probe.cpu_seconds
+
+    def is_above_own_peak(self, size: int) -> bool:
+        """A child's peak starts at that of its parent, so one that is no higher says nothing."""
+        if size > self._own_peak:
+            self._own_peak = _own_peak() + _PEAK_SLACK
+        return size > self._own_peak
 
     def cpu_seconds(self) -> float:
         """Of every tree so far."""
@@ -159,16 +166,20 @@ class OwnMeter:
         self._cpu_seconds = own.ru_utime + own.ru_stime + children.ru_utime + children.ru_stime
         if (spent := self._cpu_seconds - before) < _TOO_YOUNG:
             return spent, 0
-        peak = own.ru_maxrss * _MAXRSS_UNIT
-        if _CAN_SAMPLE:
-            with suppress(OSError, IndexError):
-                peak = int(_read("/proc/self/status").partition(b"VmHWM:")[2].split()[0]) * 1024
-                with open("/proc/self/clear_refs", "wb", buffering=0) as file:
-                    file.write(b"5")  # Resets that peak.
+        peak = _own_peak()
+        with suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+            file.write(b"5")  # Resets that peak.
         if children.ru_maxrss > self._children_peak:
             self._children_peak = children.ru_maxrss
             peak = max(peak, children.ru_maxrss * _MAXRSS_UNIT)
         return spent, peak
+
+
+def _own_peak() -> int:
+    """Linux's other figure for it would include the peak of this process's own parent."""
+    with suppress(OSError, IndexError):
+        return int(_read("/proc/self/status").partition(b"VmHWM:")[2].split()[0]) * 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT
 
 
 def _sample(probe: Probe) -> None:

@@ -6,7 +6,7 @@ import threading
 import time
 from resource import RLIM_INFINITY, RLIMIT_NOFILE, getrlimit, setrlimit
 from subprocess import DEVNULL
-from typing import Final
+from typing import Final, cast
 
 from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
@@ -29,6 +29,17 @@ _THREAD_COUNTS: Final = (
     b"VECLIB_MAXIMUM_THREADS",
     b"NUMEXPR_NUM_THREADS",
 )
+
+
+def threads_for(attempt: Attempt) -> int | None:
+    """The CPUs that an attempt was given, if its task declares `cpu`."""
+    if not attempt.job.traits.resources.get("cpu"):
+        return None
+    return cast(int, attempt.host.grants(attempt)["cpu"])
+
+
+def thread_counts(threads: int | None) -> dict[bytes, bytes]:
+    return dict.fromkeys(_THREAD_COUNTS, b"%d" % threads) if threads else {}
 
 
 class Launcher:
@@ -124,9 +135,7 @@ class Launcher:
                     environment[os.fsencode(name)] = os.fsencode(text)
             except UnicodeEncodeError as error:
                 raise TaskError(f"variable '{name}' cannot be passed to a program: {error}") from None
-        if attempt.job.traits.resources.get("cpu"):
-            return dict.fromkeys(_THREAD_COUNTS, environment[b"cpu"]) | environment
-        return environment
+        return thread_counts(threads) | environment if (threads := threads_for(attempt)) else environment
 
     def _open_pipe(self) -> tuple[int, int]:
         """Fails as the system would, but while a few descriptors are left."""

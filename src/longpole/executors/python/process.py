@@ -12,12 +12,14 @@ import socket
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any, Final
 
-from longpole.core.errors import TaskError
+from longpole.core.errors import CommandFailed, TaskError
 from longpole.executors.command import spawn
+from longpole.executors.command.launcher import thread_counts, threads_for
 from longpole.executors.command.process_table import MARK_VARIABLE
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop
@@ -35,7 +37,8 @@ _EXIT_PAUSE_MILLISECONDS: Final = 50
 class _Worker:
     """The runner's end of one worker process."""
 
-    def __init__(self, trees: Trees, definitions: shipping.Definitions) -> None:
+    def __init__(self, trees: Trees, definitions: shipping.Definitions, threads: int | None) -> None:
+        self.threads = threads
         self._definitions = definitions
         self._sent: set[int] = set()
         self._sent_bytes = 0
@@ -50,7 +53,7 @@ class _Worker:
             try:
                 self.pid = spawn.start_helper(
                     [sys.executable, *_interpreter_options(), "-c", _PROGRAM, *map(str, sys.path)],
-                    {**os.environb, MARK_VARIABLE: self.tree.marks},
+                    {**thread_counts(threads), **os.environb, MARK_VARIABLE: self.tree.marks},
                     (theirs.fileno(), None, None),
                 )
             finally:
@@ -115,19 +118,20 @@ class ProcessExecutor:
     def __init__(self) -> None:
         self._trees = Trees()
         self._definitions = shipping.Definitions()
-        self._idle: list[_Worker] = []
+        # By the `cpu` that their tasks declare, since libraries read that once, when they are imported.
+        self._idle: defaultdict[int | None, list[_Worker]] = defaultdict(list)
         self._starting = threading.Lock()
         self._closed = False
 
     def run(self, attempt: Attempt) -> Execution:
-        kind, body, head = self._hand_over(attempt)
-        if kind == message.RETURNED:
-            try:
-                value = shipping.load(body, self._definitions.by_token)
-            except Exception as error:
-                raise shipping.unloadable("its result", error) from None
-            return Execution(value, accesses=head)
-        return Execution(error=shipping.load_error(body, self._definitions.by_token))
+        kind, body, (accesses, measured) = self._hand_over(attempt)
+        usage = attempt.probe.usage(*measured)
+        if kind != message.RETURNED:
+            return Execution(None, shipping.load_error(body, self._definitions.by_token), usage)
+        try:
+            return Execution(shipping.load(body, self._definitions.by_token), None, usage, accesses)
+        except Exception as error:
+            raise shipping.unloadable("its result", error) from None
 
     def stop(self, attempt: Attempt) -> None:
         if (worker := attempt.handle) and attempt.stopping:
@@ -136,7 +140,8 @@ class ProcessExecutor:
     def close(self, hurried: Callable[[], bool]) -> None:
         with self._starting:
             self._closed = True
-        idle, self._idle = self._idle, []
+        idle = [worker for workers in list(self._idle.values()) for worker in workers]
+        self._idle.clear()
         for worker in idle:
             try:
                 worker.channel.send(message.QUIT)
@@ -158,10 +163,11 @@ class ProcessExecutor:
         try:
             call = worker.pack_call(attempt)
         except BaseException:
-            self._idle.append(worker)
+            self._idle[worker.threads].append(worker)
             raise
         outcome = None
-        attempt.handle = worker
+        attempt.handle, attempt.probe = worker, worker.tree.probe
+        attempt.probe.restart()
         try:
             if not attempt.stopping:
                 _flush_own_output()
@@ -178,17 +184,21 @@ class ProcessExecutor:
             attempt.handle = None
         # `stopping` is read after the handle is gone, so a worker that may be signalled is never used again.
         if outcome and not attempt.stopping:
-            self._idle.append(worker)
+            self._idle[worker.threads].append(worker)
             return outcome
         status = self._retire(worker, attempt)
         if attempt.stopping:
             raise TaskError("was stopped")
-        raise TaskError(f"its worker process {spawn.failure(status) if status else 'exited with code 0'}")
+        if not status:
+            raise TaskError("its worker process exited with code 0")
+        failure = spawn.failure(status)
+        raise CommandFailed(f"its worker process {failure}", failure.code)
 
     def _take_worker(self, attempt: Attempt) -> _Worker:
+        threads = threads_for(attempt)
         while True:
             try:
-                worker = self._idle.pop()
+                worker = self._idle[threads].pop()
             except IndexError:
                 break
             if not _readable(worker.channel, 0):  # An idle worker has nothing to say unless it has gone.
@@ -198,7 +208,7 @@ class ProcessExecutor:
             if self._closed or attempt.stopping:
                 raise TaskError("was stopped before it started")
             try:
-                return _Worker(self._trees, self._definitions)
+                return _Worker(self._trees, self._definitions, threads)
             except OSError as error:
                 raise TaskError(f"cannot start a worker process: {error.strerror}") from None
 

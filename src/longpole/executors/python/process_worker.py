@@ -8,6 +8,7 @@ import threading
 from contextvars import Context
 from typing import Any, cast
 
+from longpole.executors.meter import OwnMeter
 from longpole.executors.protocol import Attempt, Grants, Stop
 from longpole.executors.python import process_channel as message, shipping
 from longpole.executors.python.context import CURRENT_ATTEMPT
@@ -67,6 +68,7 @@ class _Server:
         self._attempt: _Attempt | None = None
         self._stopped = False
         self._known = shipping.Known()
+        self._meter = OwnMeter()
         self._home = os.getcwd()
         os.register_at_fork(after_in_child=self._disconnect)
 
@@ -123,7 +125,8 @@ class _Server:
                 pass
         with self._talking:
             self._attempt = None
-            self._channel.send(*reply)
+            kind, body, accesses = reply
+            self._channel.send(kind, body, (accesses, self._meter.lap()))
         return True
 
     def _call(self, attempt: _Attempt, *call: Any) -> tuple[int, bytes, object]:
