@@ -11,6 +11,7 @@ from pathlib import Path
 import cluster
 import commands
 import functions
+import machine
 import policies
 import ranges
 
@@ -19,6 +20,7 @@ def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
+    benchmarks |= {f"machine_{benchmark.__name__}": benchmark for benchmark in machine.BENCHMARKS}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
