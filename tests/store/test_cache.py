@@ -27,7 +27,7 @@ def stored_bytes(project):
 
 def test_each_change_is_named(project):
     task = {
-        "run": 'sh make.sh; : "$SECRET"',
+        "run": 'sh make.sh; : "$SECRET" "$size"',
         "inputs": ["src"],
         "outputs": ["out"],
         "env": {"KEY": "x-$SECRET"},
@@ -46,14 +46,14 @@ def test_each_change_is_named(project):
     project.tasks({"t": task | {"run": task["run"] + " 2"}}, params={"size": "1"})
     assert verdicts(project, "size=2", env={"SECRET": "other"})["t"] == (
         True,
-        "inherited variable SECRET changed",
         "the command changed",
         "variable KEY changed",
-        "variable size changed",
-        "script 'make.sh' changed",
         "input 'src/added' is new",
         "input 'src/edited' changed",
         "input 'src/removed' is gone",
+        "file 'make.sh' changed",
+        "variable SECRET changed",
+        "variable size changed",
     )
     assert not any(b"hunter2" in data for data in stored_bytes(project))
 

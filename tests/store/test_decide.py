@@ -11,11 +11,18 @@ from longpole.store.results import Flag, Result
 
 
 class Evidence:
-    def __init__(self, drifted=(), loss=None, sizes=None):
+    def __init__(self, drifted=(), loss=None, sizes=None, changed=None, dependents=False):
+        self.changed, self.dependents = changed or {}, dependents
         self.drifted, self.loss, self.sizes = drifted, loss, sizes or {}
 
     def drift(self, manifest, result):
         return self.drifted, self.loss
+
+    def changes(self, manifest, result):
+        return self.changed.get(result.observed, ())
+
+    def has_dependents(self, manifest):
+        return self.dependents
 
     def size(self, path):
         return self.sizes.get(path)
@@ -81,15 +88,14 @@ def test_many_changes_are_counted():
 
 
 @pytest.mark.parametrize(
-    ("flags", "loss", "action", "last_reason"),
+    ("loss", "action", "last_reason"),
     [
-        (0, None, Action.RESTORE, "output 'out' is gone"),
-        (0, "its copy is damaged", Action.RUN, "its copy is damaged"),
-        (Flag.NOT_STORED, None, Action.RUN, "its outputs were not stored"),
+        (None, Action.RESTORE, "output 'out' is gone"),
+        ("it has no copy", Action.RUN, "it has no copy, so it cannot be restored"),
     ],
 )
-def test_outputs_that_differ_are_restored_if_they_can_be(flags, loss, action, last_reason):
-    result = result_of(task(), flags=flags)
+def test_outputs_that_differ_are_restored_if_they_can_be(loss, action, last_reason):
+    result = result_of(task())
     answer = decided(task(), result, offer(result), drifted=LOST, loss=loss)
     assert (answer[0], answer[-1]) == (action, last_reason)
     assert decided(task(), result)[0] is Action.REUSE
@@ -124,3 +130,27 @@ def test_a_prediction_passes_over_what_earlier_tasks_have_yet_to_settle():
     assert decided(task(None, **waiting), latest) == (Action.UNKNOWN, str(awaiting("gen")))
     assert decided(task(None, inputs={"a": b"2"}, **waiting), latest)[1] == "input 'a' changed"
     assert decided(task(None, **waiting))[0] is Action.RUN
+
+
+def test_under_one_key_the_result_whose_observed_files_are_unchanged_is_taken():
+    first, second = (result_of(task(), observed=id) for id in (b"1", b"2"))
+    edited = [Reason(Why.CHANGED, "file 'a.h'", "changed")]
+    assert decide(task(), [first, second], Evidence(changed={b"1": edited})).result == second
+    assert decided(task(), first, offer(first), changed={b"1": edited}) == (Action.RUN, "file 'a.h' changed")
+    assert decided(task(), first, changed={b"1": [awaiting("gen")]})[0] is Action.UNKNOWN
+    assert decided(task(), first, changed={b"1": [awaiting("gen"), *edited]}) == (Action.RUN, str(edited[0]))
+
+
+def test_a_failed_forced_attempt_outweighs_every_later_candidate():
+    failure, success = result_of(task(), flags=Flag.FAILED), result_of(task())
+    assert decided(task(), failure, success) == (Action.RUN, "its latest forced attempt failed")
+    assert decided(task(), failure._replace(key=b"other"), success)[0] is Action.REUSE
+
+
+@pytest.mark.parametrize(
+    ("outputs", "dependents", "action"),
+    [([("out",)], False, Action.REUSE), ([("out",)], True, Action.RUN), ([], False, Action.RUN)],
+)
+def test_background_processes_that_may_be_needed_are_started_again(outputs, dependents, action):
+    result = result_of(task(), flags=Flag.LEFT_PROCESSES, outputs=outputs)
+    assert decided(task(), result, dependents=dependents)[0] is action

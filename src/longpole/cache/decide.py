@@ -42,8 +42,13 @@ Candidate = Result | Decision
 class Evidence(Protocol):
     """What the decision may ask about files."""
 
+    def changes(self, manifest: Manifest, result: Result) -> Sequence[Reason]:
+        """What differs now among the things that the result depends on and its task does not declare."""
+
     def drift(self, manifest: Manifest, result: Result) -> tuple[Sequence[tuple[str, str]], str | None]:
         """Each output that differs from the result's, and how; and why they cannot be restored, if so."""
+
+    def has_dependents(self, manifest: Manifest) -> bool: ...
 
     def size(self, path: str) -> int | None:
         """None if there is nothing at the path."""
@@ -67,33 +72,41 @@ def decide(manifest: Manifest, candidates: Iterable[Candidate], files: Evidence)
             if decision.action is not Action.RUN or not (miss or nearest):
                 return decision
         elif manifest.key and candidate.key == manifest.key:
+            if candidate.flags & Flag.FAILED:
+                return Decision(Action.RUN, [Reason(Why.FORCE_FAILED)], candidate)
             decision = _weigh_cached(manifest, candidate, files)
             if decision.action is not Action.RUN:
                 return decision
             miss = decision if miss is None or decision.result else miss
-        else:
-            nearest = nearest or candidate
+        elif nearest is None:
+            nearest = candidate
     if miss:
         return miss
     if certain := [reason for reason in manifest.obstacles if reason.kind is not Why.AWAITS]:
         return Decision(Action.RUN, shortened(certain))
     if nearest is None:
         return Decision(Action.RUN, [Reason(Why.NEVER_RAN)])
-    reasons = shortened([*_changes(manifest, nearest, files), *manifest.obstacles])
+    changes = [*_changes(manifest, nearest, files), *files.changes(manifest, nearest), *manifest.obstacles]
+    if not manifest.obstacles:  # Its key is known, and nothing lies under it.
+        changes = [reason for reason in changes if reason.kind is not Why.AWAITS]
+    reasons = shortened(dict.fromkeys(changes)) or [Reason(Why.NEVER_RAN)]
     return Decision(Action.UNKNOWN if manifest.obstacles else Action.RUN, reasons)
 
 
 def _weigh_cached(manifest: Manifest, result: Result, files: Evidence) -> Decision:
+    if changes := files.changes(manifest, result):
+        return _missed(changes)
+    # With no outputs, they are what the task is for.
+    if result.flags & Flag.LEFT_PROCESSES and (files.has_dependents(manifest) or not result.outputs):
+        return Decision(Action.RUN, [Reason(Why.LEFT_PROCESSES)])
     if result.value is None and manifest.command and manifest.command.captured:
         return Decision(Action.RUN, [Reason(Why.NOT_CAPTURED)])
     drifted, loss = files.drift(manifest, result)
     if not drifted:
         return Decision(Action.REUSE, _UP_TO_DATE, result)
     changes = shortened(Reason(Why.OUTPUT, *change) for change in drifted)
-    if result.flags & Flag.NOT_STORED:
-        return Decision(Action.RUN, [*changes, Reason(Why.NOT_STORED)], result)
     if loss:
-        return Decision(Action.RUN, [*changes, Reason(Why.DAMAGED, loss)], result)
+        return Decision(Action.RUN, [*changes, Reason(Why.NOT_RESTORABLE, loss)], result)
     return Decision(Action.RESTORE, [Reason(Why.RESTORED), *changes], result)
 
 
@@ -101,7 +114,7 @@ def _weigh_resumed(manifest: Manifest, offer: Decision, files: Evidence) -> Deci
     """Outputs need only be there, so that one which a person mended by hand is kept."""
     if (result := offer.result) is None:
         return offer
-    reasons = list(_input_changes(manifest, result, files))
+    reasons = [*_input_changes(manifest, result, files), *files.changes(manifest, result)]
     for inputs, outputs, id in result.inner:
         changes = differences(files.recorded(id) or {}, files.listed(inputs, outputs))
         reasons += [Reason(Why.INPUT, *change) for change in changes]
@@ -113,7 +126,12 @@ def _weigh_resumed(manifest: Manifest, offer: Decision, files: Evidence) -> Deci
     is_read = manifest.command and manifest.command.captured and not result.flags & Flag.FAILED
     if is_read and result.value is None and not reasons:
         reasons.append(Reason(Why.NOT_CAPTURED))
-    return Decision(Action.RUN, shortened(reasons)) if reasons else offer
+    return _missed(reasons) if reasons else offer
+
+
+def _missed(reasons: Sequence[Reason]) -> Decision:
+    certain = [reason for reason in reasons if reason.kind is not Why.AWAITS]
+    return Decision(Action.RUN if certain else Action.UNKNOWN, shortened(certain or dict.fromkeys(reasons)))
 
 
 def _changes(manifest: Manifest, result: Result, files: Evidence) -> Iterator[Reason]:

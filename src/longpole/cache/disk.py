@@ -1,24 +1,83 @@
-"""The files as they are now, for manifests and as the decision's `Evidence`."""
+"""The files as they are now, and what ended tasks have made: for manifests, and as the decision's `Evidence`."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Final
 
+from longpole.cache.needs import Needs
 from longpole.cache.outputs import Outputs
+from longpole.cache.outputs.other_tasks import OtherTasks
+from longpole.core.decision import Outcomes
+from longpole.files.packing import digest_of
 from longpole.files.tree import Listing
 from longpole.model.manifest import Manifest
+from longpole.model.program import Program
+from longpole.model.reasons import Reason, Why
+from longpole.store.journal import OpenRun
 from longpole.store.results import Result
 from longpole.store.state import Store
+
+if TYPE_CHECKING:
+    from longpole.cache.observed.dependencies import Change, Dependencies
+
+
+NO_RUN: Final = -1
+_SETS_KEPT: Final = 16
+
+
+class _LostSet(Exception):
+    pass
 
 
 class Disk:
     def __init__(
-        self, root: str, store: Store, run_mark: str | None, notice: Callable[[str], object]
+        self,
+        program: Program,
+        store: Store,
+        outcomes: Outcomes,
+        run: OpenRun | None,
+        notice: Callable[[str], object],
     ) -> None:
-        self.tree = store.tree(root)
-        self.outputs = Outputs(self.tree, store, run_mark, notice)
+        """With no `run`, no execution equals a recorded one."""
+        self.results = store.results
+        self.tree = store.tree(program.root)
+        self.outputs = Outputs(
+            self.tree, store, run.mark if run else None, notice, OtherTasks(program, outcomes)
+        )
+        self.needs = Needs(program, outcomes, run.id if run else NO_RUN, self.outputs.digest)
         # Projects may share a state folder, and one's unfinished work is not another's.
-        self.place = os.path.relpath(root, store.folder)
-        self._results = store.results
+        self.place = os.path.relpath(program.root, store.folder)
+        self.folder = digest_of(os.path.realpath(program.root))
+        self._program = program
+        self._store = store
+        self._observed: dict[bytes, Mapping[str, bytes]] = {}
+
+    @cached_property
+    def dependencies(self) -> "Dependencies":
+        from longpole.cache.observed.dependencies import Dependencies
+
+        return Dependencies(self._program, self.tree, self._store)
+
+    def changes(self, manifest: Manifest, result: Result) -> Sequence[Reason]:
+        if not result.observed:
+            return ()
+        if result.folder and result.folder != self.folder:
+            return [Reason(Why.OTHER_FOLDER)]
+        try:
+            reasons = self._observed_changes(manifest, result)
+        except _LostSet:
+            return [Reason(Why.DAMAGED, "the list of the files that it used is missing or damaged")]
+        if result.unobserved and (now := self.needs.ancestors(manifest.task)) != result.ancestors:
+            reasons.append(now if isinstance(now, Reason) else Reason(Why.ANCESTORS))
+        return reasons
+
+    def observed(self, result: Result) -> Mapping[str, bytes]:
+        """Empty if it is lost."""
+        try:
+            return self._load(result.observed)
+        except _LostSet:
+            return {}
 
     def listing(self, inputs: Sequence[str], outputs: Sequence[str]) -> Listing:
         return self.tree.listing(inputs, outputs)
@@ -29,9 +88,28 @@ class Disk:
     def drift(self, manifest: Manifest, result: Result) -> tuple[Sequence[tuple[str, str]], str | None]:
         return self.outputs.drift(manifest.name, manifest.files, result.outputs)
 
+    def has_dependents(self, manifest: Manifest) -> bool:
+        return bool(self._program.graph.dependents[manifest.task])
+
     def size(self, path: str) -> int | None:
         stat = self.tree.stat(path, follow=False)
         return stat.size if stat else None
 
     def recorded(self, id: bytes) -> Mapping[str, bytes] | None:
-        return self._results.digests(id)
+        return self.results.digests(id)
+
+    def _observed_changes(self, manifest: Manifest, result: Result) -> list[Reason]:
+        return [Reason(Why.CHANGED, each.subject, each.how) for each in self._differing(manifest, result)]
+
+    def _differing(self, manifest: Manifest, result: Result) -> Sequence["Change"]:
+        return self.dependencies.changes(result.observed, partial(self._load, result.observed), manifest)
+
+    def _load(self, id: bytes) -> Mapping[str, bytes]:
+        """The last few are kept, since a set is asked for several times in a row and may be large."""
+        if (observed := self._observed.get(id)) is None:
+            if (observed := self.results.digests(id)) is None:
+                raise _LostSet
+            if len(self._observed) >= _SETS_KEPT:
+                self._observed = {}
+            self._observed[id] = observed
+        return observed

@@ -1,10 +1,11 @@
 """Finds the candidates for a task, cheapest first, and puts them to the decision."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING
 
-from longpole.cache.decide import Candidate, Decision, Evidence, decide
+from longpole.cache.decide import Action, Candidate, Decision, Evidence, decide
 from longpole.model.manifest import Manifest
+from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
 from longpole.model.spec import TaskSpec
 from longpole.store.state import Store
@@ -12,31 +13,47 @@ from longpole.store.state import Store
 if TYPE_CHECKING:
     from longpole.cache.resume import Resume
 
-_FORCED: Final = (Reason(Why.FORCED),)
-
 
 class Lookup:
-    def __init__(self, store: Store, files: Evidence, resume: "Resume | None", *, force: bool) -> None:
+    def __init__(
+        self, program: Program, store: Store, files: Evidence, request: Request, resume: "Resume | None"
+    ) -> None:
+        self._program = program
         self._results = store.results
         self._files = files
         self._resume = resume
-        self._force = force
+        self._rerun = frozenset(request.rerun)
+        # What the resumed run was told to redo stays out of the cache's reach, but what it finished is kept.
+        resumed = resume.past.run.request if resume else Request()
+        self._force = request.force or resumed.force
+        self._uncached = self._rerun.union(resumed.rerun)
 
     def decide(
         self, manifest: Manifest, spec: TaskSpec, *, cached: bool = True, resumed: bool = True
     ) -> Decision:
         """The flags say whether the cache and the resumed run are asked."""
-        if self._force and spec.cacheable:
-            manifest = manifest._replace(obstacles=_FORCED)
+        if why := self.why_forced(manifest.task):
+            cached, resumed = False, resumed and not self._is_among(manifest.task, self._rerun)
+            if spec.cacheable or not resumed:
+                manifest = manifest._replace(obstacles=[Reason(why)])
         try:
             return decide(manifest, self._candidates(manifest, spec, cached, resumed), self._files)
         except OSError as error:
-            return decide(manifest._replace(obstacles=[Reason(Why.UNREADABLE, str(error))]), (), self._files)
+            return Decision(Action.RUN, [Reason(Why.UNREADABLE, str(error))])
+
+    def why_forced(self, task: int) -> Why | None:
+        if self._force:
+            return Why.FORCED
+        return Why.RERUN if self._uncached and self._is_among(task, self._uncached) else None
+
+    def _is_among(self, task: int, names: frozenset[str]) -> bool:
+        own = self._program.graph.id(task)
+        return own.name in names or (own.is_instance and not names.isdisjoint(own.prefixes()))
 
     def _candidates(
         self, manifest: Manifest, spec: TaskSpec, cached: bool, resumed: bool
     ) -> Iterator[Candidate]:
-        if cached and spec.cacheable and not self._force:
+        if cached and spec.cacheable:
             # If the latest has another key, it serves to tell what changed.
             if latest := self._results.latest(manifest.name):
                 yield latest

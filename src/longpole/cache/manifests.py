@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Final
 
 from longpole.cache.disk import Disk
-from longpole.cache.needs import NeedDigest, Needs
+from longpole.cache.equal_calls import EqualCalls
+from longpole.cache.needs import NeedDigest, accumulated
+from longpole.cache.outputs.declared import in_place
 from longpole.cache.scripts import scripts_in
 from longpole.core.states import FAILED
-from longpole.core.traits import Kind, Traits
+from longpole.core.traits import Kind
 from longpole.files import effort, paths
 from longpole.files.packing import digest_of
 from longpole.files.tree import Listing
@@ -22,28 +24,21 @@ if TYPE_CHECKING:
     from longpole.cache.calls import Calls
 
 _NO_FILES: Final = Files()
-_WORD_BYTES: Final = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz"
-_SPACE_OUT: Final = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
-# The shell or Longpole sets these afresh for each command.
-_NEVER_INHERITED: Final = (b"_", b"OLDPWD", b"cpu", b"memory", b"LONGPOLE_RUNS", b"LONGPOLE_TREE")
+_NO_SCRIPTS: Final[Sequence[str]] = ()
 
 
 class Manifests:
-    def __init__(
-        self, program: Program, disk: Disk, needs: Needs, values: Values, aliases: Mapping[str, str]
-    ) -> None:
+    def __init__(self, program: Program, disk: Disk, values: Values, aliases: Mapping[str, str]) -> None:
         self._program = program
         self._disk = disk
-        self._needs = needs
+        self._needs = disk.needs
         self._values = values
         self._aliases = aliases
         self._value_digests: dict[int, str] = {}
+        self._referred_to: dict[int, NeedDigest] = {}
+        self._equal_calls = EqualCalls(disk.results)
         # In Python a task is known by what it does, since its name may shift from run to run.
         self._by_name = not program.graph.needs_are_values
-        self._environment = {**os.environb, b"PWD": os.fsencode(program.root)}
-        for name in _NEVER_INHERITED:
-            self._environment.pop(name, None)
-        self._inherited = frozenset(self._environment)
 
     @cached_property
     def calls(self) -> "Calls":
@@ -68,26 +63,28 @@ class Manifests:
         """For a task whose needs have ended."""
         graph = self._program.graph
         name, files = graph.names[task], spec.files or _NO_FILES
+        # A service always runs, but its dependents are keyed on it.
+        is_keyed = spec.cacheable or (spec.ready is not None and files.inputs is not None)
         needs: dict[int, NeedDigest] = {}
-        command, definition = None, dict[str, Any]()
+        command, definition, scripts = None, dict[str, Any](), _NO_SCRIPTS
         try:
-            if spec.cacheable and graph.wait_counts[task]:
+            if (is_keyed or spec.ready) and graph.wait_counts[task]:
                 needs = self._needs.digests(task)
             if spec.is_command:
                 command = self._command(task, spec, needs)
-                if spec.cacheable:
-                    definition = self._definition(name, command, spec, graph.traits(task))
-            elif spec.cacheable:
+                scripts = scripts if spec.cacheable else self._scripts(command)
+                if is_keyed or spec.ready:
+                    definition = _definition(name, command, spec)
+                if spec.ready:
+                    named = self._disk.dependencies.named_variables(command, scripts)
+                    definition |= {f"inherited variable {each}": named[each] for each in sorted(named)}
+            elif is_keyed:
                 definition = self._call_definition(name, spec, needs)
-            scripts = self._scripts(command) if command else ()
             inputs = self._inputs(spec, scripts)
         except NoKey as error:
             return Manifest(task, name, files, obstacles=[Reason(Why.UNKEYABLE, str(error))])
         except OSError as error:
             return Manifest(task, name, files, command, obstacles=[Reason(Why.UNREADABLE, str(error))])
-        if not spec.cacheable:
-            obstacles = [why_never_cached(spec)]
-            return Manifest(task, name, files, command, {}, {}, inputs, scripts, None, obstacles)
         digests: dict[str, bytes] = {}
         unknown: dict[str, Reason] = {}
         for need, digest in needs.items():
@@ -96,16 +93,21 @@ class Manifests:
                 unknown[label] = digest
             else:  # A family and its gate go by one name.
                 digests[label] = digests.get(label, b"") + digest
-        key, obstacles = None if unknown else _key(definition, digests, inputs), [*unknown.values()]
-        return Manifest(
+        key = _key(definition, digests, inputs, 0) if is_keyed and not unknown else None
+        obstacles = [*unknown.values()] if spec.cacheable else [why_never_cached(spec)]
+        manifest = Manifest(
             task, name, files, command, definition, digests, inputs, scripts, key, obstacles, unknown
         )
+        if key and not command:
+            ordinal = self._equal_calls.ordinal(task, name, partial(_key, definition, digests, inputs))
+            return manifest._replace(key=_key(definition, digests, inputs, ordinal), ordinal=ordinal)
+        return manifest
 
     def after(self, before: Manifest, spec: TaskSpec) -> Manifest:
         """With the inputs as an attempt has left them. Raises `OSError`."""
-        scripts = self._scripts(before.command) if before.command else ()
+        scripts = self._scripts(before.command) if before.command and not spec.cacheable else ()
         inputs = self._inputs(spec, scripts)
-        key = before.key and _key(before.definition, before.needs, inputs)
+        key = before.key and _key(before.definition, before.needs, inputs, before.ordinal)
         return before._replace(inputs=inputs, scripts=scripts, key=key)
 
     def identity(self, task: int, spec: TaskSpec) -> bytes:
@@ -115,9 +117,9 @@ class Manifests:
             if isinstance(identity, NoKey):
                 raise NoKey(*identity.args)
             return identity
-        name, traits = self._program.graph.names[task], self._program.graph.traits(task)
+        name = self._program.graph.names[task]
         command = spec.command(name, _Placeholders(named=self._by_name))
-        return digest_of((self._disk.place, self._definition(name * self._by_name, command, spec, traits)))
+        return digest_of((self._disk.place, _definition(name * self._by_name, command, spec)))
 
     def follows(self, task: int) -> tuple[int, ...]:
         """The executions that the task comes after."""
@@ -131,38 +133,33 @@ class Manifests:
     def _command(self, task: int, spec: TaskSpec, needs: dict[int, NeedDigest]) -> Command:
         return spec.command(self._program.graph.names[task], self._values)
 
-    def _definition(self, name: str, command: Command, spec: TaskSpec, traits: Traits) -> dict[str, Any]:
-        definition: dict[str, Any] = {"the command": (name, command.script, command.shell)}
-        if spec.files:
-            definition["the list of its files"] = spec.files
-        if command.cwd:
-            definition["its cwd"] = command.cwd
-        if command.args:
-            definition["the list of arguments"] = command.args
-        if traits.branches:
-            definition["the list of its branches"] = traits.branches
-        if command.env:
-            definition |= {f"variable {variable}": value for variable, value in sorted(command.env.items())}
-        if spec.cacheable:
-            # Any word that names a variable counts, which covers `$X`, `$((X + 1))` and `printenv X` alike.
-            words = command.script.encode("utf-8", "replace").translate(_SPACE_OUT).split()
-            for word in sorted(self._inherited.intersection(words)):
-                variable = word.decode()
-                is_granted = variable in traits.resources or (
-                    variable == "CUDA_VISIBLE_DEVICES" and "gpu" in traits.resources
-                )
-                if not (is_granted or variable in command.env):
-                    definition[f"inherited variable {variable}"] = self._environment[word]
-        return definition
-
     def _call_definition(self, name: str, spec: TaskSpec, needs: dict[int, NeedDigest]) -> dict[str, Any]:
         """Also adds the value of each argument to the digest of the need that gives it."""
         parts, arguments = self.calls.parts(name, spec)
         for number, need in enumerate(map(self._program.graph.index.__getitem__, arguments)):
             if isinstance(digest := needs.get(need, b""), bytes):
                 value = self._value_digest(need)
-                needs[need] = digest_of((number, digest, value)) if isinstance(value, str) else value
+                if isinstance(value, str):
+                    needs[need] = digest_of((number, digest, value, self._inputs_behind(need)))
+                else:
+                    needs[need] = value
         return dict(sorted(parts.items()))
+
+    def _inputs_behind(self, need: int) -> NeedDigest:
+        """The inputs of a call and of those whose values it took, since a value may only refer to them."""
+        graph, specs = self._program.graph, self._program.specs
+
+        def calls_before(task: int) -> list[int]:
+            earlier = (other for other, _ in graph.rule(task).needs)
+            return [other for other in earlier if not ((spec := specs[other]) and spec.is_command)]
+
+        def inputs(task: int) -> bytes:
+            spec = specs[task]
+            if spec and not spec.is_command and spec.files and spec.files.inputs:
+                return self._disk.listing(spec.files.inputs, spec.files.outputs).digest
+            return b""
+
+        return accumulated(need, self._referred_to, calls_before, inputs)
 
     def _value_digest(self, need: int) -> str | Reason:
         name, result = self._program.graph.names[need], self._needs.results.get(need)
@@ -185,15 +182,21 @@ class Manifests:
         """Each list is matched by itself, so that its exclusions do not apply to the others."""
         files = spec.files or _NO_FILES
         lists = files.inputs, spec.cacheable and files.edits, scripts and [*map(paths.escape, scripts)]
-        return [self._disk.listing(patterns, files.outputs) for patterns in lists if patterns]
+        listings = [self._disk.listing(patterns, files.outputs) for patterns in lists if patterns]
+        if spec.cacheable and (edited := in_place(files)):
+            listings.append(self._disk.listing(edited, ()))
+        return listings
 
 
 def why_never_cached(spec: TaskSpec) -> Reason:
     if spec.traits.undoes is not None:
         return Reason(Why.IS_CLEANUP)
-    if not spec.is_command:
+    if spec.ready is not None:
+        return Reason(Why.IS_SERVICE)
+    if not spec.is_command or spec.cache is False:
         return Reason(Why.NOT_CACHED)
-    return Reason(Why.HAS_CLEANUP if spec.files and spec.files.inputs is not None else Why.NO_INPUTS)
+    has_asked = spec.cache or (spec.files and spec.files.inputs is not None)
+    return Reason(Why.HAS_CLEANUP if has_asked else Why.NO_INPUTS)
 
 
 def scripts_of(command: Command, root: str) -> Sequence[str]:
@@ -207,8 +210,29 @@ def scripts_of(command: Command, root: str) -> Sequence[str]:
     return [path for path in dict.fromkeys(map(paths.literal, patterns)) if not path.startswith(("/", "../"))]
 
 
-def _key(definition: Mapping[str, object], needs: Mapping[str, bytes], inputs: Sequence[Listing]) -> bytes:
-    return digest_of((definition, sorted(needs.values()), [listing.digest for listing in inputs]))
+def _definition(name: str, command: Command, spec: TaskSpec) -> dict[str, Any]:
+    definition: dict[str, Any] = {"the command": (name, command.script, command.shell)}
+    if spec.files:
+        definition["the list of its files"] = spec.files
+    if command.cwd:
+        definition["its cwd"] = command.cwd
+    if command.args:
+        definition["the list of arguments"] = command.args
+    if spec.traits.branches:
+        definition["the list of its branches"] = spec.traits.branches
+    if spec.incremental:
+        definition["the setting `incremental`"] = True
+    if command.env:
+        # Params and the top-level `env` count for a cacheable task if its code names them, like inherited ones.
+        own = command.env.keys() - command.shared if spec.cacheable else command.env
+        definition |= {f"variable {variable}": command.env[variable] for variable in sorted(own)}
+    return definition
+
+
+def _key(
+    definition: Mapping[str, object], needs: Mapping[str, bytes], inputs: Sequence[Listing], ordinal: int
+) -> bytes:
+    return digest_of((definition, sorted(needs.values()), [listing.digest for listing in inputs], ordinal))
 
 
 class _Placeholders(Mapping[str, str]):

@@ -5,7 +5,7 @@ resumed run it is the id of an execution, so a task is reused only after the ver
 followed. A group passes on what its own needs do.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Final, TypeVar
 
 from longpole.core.decision import Outcomes
@@ -41,6 +41,7 @@ class Needs:
         self._digest_outputs = digest_outputs
         self._group_digests: dict[Edge, NeedDigest] = {}
         self._group_executions: dict[Edge, int] = {}
+        self._lineages: dict[int, NeedDigest] = {}
 
     def digests(self, task: int) -> dict[int, NeedDigest]:
         """Of each need of the task."""
@@ -60,6 +61,17 @@ class Needs:
             return [need for need, _ in self._edges(other)] if other == task or self._is_group(other) else []
 
         return sorted(need for need in reachable([task], needs) if need != task and need in self.outputs)
+
+    def ancestors(self, task: int) -> NeedDigest:
+        """A digest of the outputs of all the task's ancestors."""
+        graph = self.outcomes.graph
+
+        def earlier(other: int) -> Sequence[int]:
+            is_step = graph.traits(other).kind is Kind.STEP
+            return [need for need, _ in self._edges(other)] if is_step else graph.waits_for[other]
+
+        lineages = [accumulated(each, self._lineages, earlier, self._made) for each in earlier(task)]
+        return _merged(lineages)
 
     def followed(self, task: int) -> Sequence[int]:
         """The tasks whose running again makes this one run again, when a run is resumed."""
@@ -127,16 +139,25 @@ class Needs:
         if outcomes.states[need] >= FAILED or (result and result.flags & Flag.FAILED):
             return Reason(Why.NEED_FAILED, self.shown(need))
         branch = outcomes.branches[need].encode() if used and need in outcomes.branches else b""
-        if spec and spec.files and spec.files.outputs:
-            if need not in self.outputs:  # Those of a task that is not cached are read only if a key asks.
-                self.outputs[need] = (result and result.outputs_digest) or self._digest_outputs(spec.files)
-            return self.outputs[need] + branch
-        if used:
+        if made := self._made(need):
+            return made if isinstance(made, Reason) else made + branch
+        if used and not (spec and spec.ready):
             return branch  # The value is in the dependent's own variables or arguments.
         if result and result.id:
             return result.id
         cause = "could not be cached" if spec and spec.cacheable else "declares neither inputs nor outputs"
+        if spec and spec.ready:
+            cause = "is a service without inputs"
         return Reason(Why.NEED_UNCACHED, self.shown(need), cause)
+
+    def _made(self, task: int) -> NeedDigest:
+        """The digest of its outputs, which is empty if it has none. A service is still writing its own."""
+        spec, result = self._program.specs[task], self.results.get(task)
+        if not (spec and spec.files and spec.files.outputs) or spec.ready or self._is_pruned(task):
+            return b""
+        if task not in self.outputs:  # Those of a task that is not cached are read only if a key asks.
+            self.outputs[task] = (result and result.outputs_digest) or self._digest_outputs(spec.files)
+        return self.outputs[task]
 
     def _fold(
         self,
@@ -169,3 +190,28 @@ def _combined_digest(_group: int, digests: list[NeedDigest]) -> NeedDigest:
         return min(reasons, key=lambda reason: reason.kind is Why.AWAITS)
     # A fan-out's gate and its step thus add up to the one group that stands for them in a prediction.
     return digests[0] if len(digests) == 1 else digest_of(sorted(digests))
+
+
+def accumulated(
+    top: int,
+    known: dict[int, NeedDigest],
+    earlier: Callable[[int], Sequence[int]],
+    own: Callable[[int], NeedDigest],
+) -> NeedDigest:
+    """One digest of `own` for a task and all that lie before it. `known` makes it linear over a whole run."""
+    stack = [top]
+    while stack:
+        task = stack[-1]
+        if task in known:
+            stack.pop()
+        elif unknown := [other for other in earlier(task) if other not in known]:
+            stack += unknown
+        else:
+            known[task] = _merged([own(task), *map(known.__getitem__, earlier(task))])
+    return known[top]
+
+
+def _merged(digests: Iterable[NeedDigest]) -> NeedDigest:
+    """Tasks that add nothing leave no trace, so gates and steps make no difference."""
+    distinct = [digest for digest in dict.fromkeys(digests) if digest]
+    return _combined_digest(0, distinct) if distinct else b""

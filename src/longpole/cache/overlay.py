@@ -1,61 +1,138 @@
 """For a prediction: files, needs and values as earlier tasks will have left them when a task is checked."""
 
+import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
-from stat import S_ISDIR, S_ISLNK
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from stat import S_IFDIR, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Any, Final, NamedTuple
 
-from longpole.cache.disk import Disk
+from longpole.cache.disk import NO_RUN, Disk
 from longpole.cache.manifests import Manifests
 from longpole.cache.needs import NeedDigest, Needs
 from longpole.core.decision import Outcomes
 from longpole.core.states import FAILED
 from longpole.files import paths
-from longpole.files.tree import Listing, state_of
+from longpole.files.digests import Stat
+from longpole.files.path_index import Overlap, PathIndex
+from longpole.files.tree import Listing, Tree
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program
-from longpole.model.reasons import Reason, awaiting
-from longpole.model.spec import Command, TaskSpec
+from longpole.model.reasons import Reason, Why, awaiting
+from longpole.model.spec import Command, Files, TaskSpec
+from longpole.store.digest_table import StoredDigests
+from longpole.store.ownership import Item
 from longpole.store.results import Result
 from longpole.store.state import Store
 
-_NO_RUN: Final = -1  # Its executions equal none that were recorded.
 _ANYWHERE: Final = ("**",)
 _MOST_PATTERNS: Final = 100  # Matching each input against more would make a wide graph quadratic.
 
 
-class FileOverlay(Disk):
-    """The disk, with the outputs that will be restored laid over it."""
+class RestoredTree(Tree):
+    """The files as they will be once some outputs have been restored."""
 
     def __init__(self, root: str, store: Store) -> None:
-        super().__init__(root, store, None, store.notice)
-        self._restored: dict[str, bytes | None] = {}  # None for one that a restore takes away.
-        self._folders: set[str] = set()
+        super().__init__(root, store.folder, StoredDigests(store.database))
+        self.restored: dict[str, Stat | None] = {}  # None for what a restore takes away.
+        self.contents: dict[str, bytes] = {}
+        self.children: dict[str, set[str]] = {}  # The names that are restored or taken away in each folder.
+
+    def lay_over(self, items: Iterable[Item], changed: Iterable[str]) -> None:
+        laid: dict[str, Stat | None] = dict.fromkeys(changed)
+        for path, mode, size, content, _ in filter(attrgetter("own"), items):
+            laid[path] = Stat(path, mode, size, 0, 0, 0, os.fsdecode(content) if S_ISLNK(mode) else "")
+            self.contents[path] = content
+        for path, stat in laid.items():
+            self.restored[path] = stat
+            while path.strip("/") and path != ".":
+                folder, name = posixpath.split(path)
+                self.children.setdefault(path := folder or ".", set()).add(name)
+        self.forget()
+
+    def stat(self, path: str, follow: bool = True) -> Stat | None:
+        if path not in self.restored:
+            stat = super().stat(path, follow)
+            return Stat(path, S_IFDIR, 0, 0, 0, 0) if stat is None and path in self.children else stat
+        if (stat := self.restored[path]) and stat.link and follow:
+            beyond = posixpath.normpath(posixpath.join(posixpath.dirname(path), stat.link))
+            if target := self.stat(beyond, follow=False):
+                return target._replace(link=stat.link)
+        return stat
+
+    def names(self, folder: str) -> Sequence[str] | None:
+        if folder not in self.children:
+            return super().names(folder)
+        names = self.children[folder].union(super().names(folder) or ())
+        return sorted(
+            name for name in names if self.restored.get(posixpath.normpath(f"{folder}/{name}"), True)
+        )
+
+    def digest(self, stat: Stat) -> bytes:
+        return (
+            self.contents[stat.path]
+            if stat.path in self.contents and S_ISREG(stat.mode)
+            else super().digest(stat)
+        )
+
+
+class FileOverlay(Disk):
+    """The disk, less what earlier tasks have yet to write, and with the outputs that will be restored."""
+
+    tree: RestoredTree
+    needs: "PredictedNeeds"
+
+    def __init__(self, program: Program, store: Store, outcomes: Outcomes) -> None:
+        super().__init__(program, store, outcomes, None, store.notice)
+        self.tree = RestoredTree(program.root, store)  # `outputs` goes on looking at the real files.
+        self.needs = PredictedNeeds(program, outcomes, NO_RUN, self.outputs.digest)
+        self._writers: PathIndex[int] = PathIndex()
+
+    def will_run(self, manifest: Manifest) -> None:
+        self.needs.pending.add(manifest.task)
+        for patterns in (manifest.files.outputs, manifest.files.edits):
+            self._writers.add(patterns, manifest.task)
 
     def will_restore(self, manifest: Manifest, result: Result) -> None:
-        self._restored.update((path, None) for path, _ in self.drift(manifest, result)[0])
-        for path, mode, _, content, *_ in result.outputs:
-            if S_ISDIR(mode) or S_ISLNK(mode):
-                self._restored.pop(path, None)
-            else:
-                self._restored[path] = state_of(mode, content)
-            while (path := posixpath.dirname(path)) not in self._folders:
-                self._folders.add(path)
+        self.needs.restored.add(manifest.task)
+        changed = (path for path, _ in self.drift(manifest, result)[0] if not path.endswith("/"))
+        self.tree.lay_over(map(Item._make, result.outputs), changed)
 
     def listing(self, inputs: Sequence[str], outputs: Sequence[str]) -> Listing:
-        listing, restored = super().listing(inputs, outputs), self._restored
-        if not restored:
+        """A glob or folder is matched on the disk itself, so restored files have to be added."""
+        tree, listing = self.tree, super().listing(inputs, outputs)
+        folders = [paths.folder_of(pattern) or "." for pattern in inputs if not pattern.startswith("!")]
+        if not (
+            pending := [folder for folder in folders if folder in tree.children or folder in tree.restored]
+        ):
             return listing
-        named = [paths.literal(pattern) for pattern in inputs if paths.is_plain(pattern)]
-        are_files = len(named) == len(inputs) and self._folders.isdisjoint(named) and "." not in named
-        laid_over = {
-            path: restored[path]
-            for path in (named if are_files else restored)
-            if path in restored and paths.matches(inputs, path) and not paths.matches(outputs, path)
-        }
-        # A folder that is empty now will not be.
-        kept = {path: digest for path, digest in listing.digests.items() if path not in self._folders}
-        return listing.with_digests({path: digest for path, digest in (kept | laid_over).items() if digest})
+        digests = dict(listing.digests)
+        for path in pending:
+            pending += (posixpath.normpath(f"{path}/{name}") for name in tree.children.get(path, ()))
+            stat = tree.stat(path)
+            digests.pop(path, None)
+            is_input = paths.matches(inputs, path) and not paths.matches(outputs, path)
+            if stat and is_input and not (S_ISDIR(stat.mode) and tree.names(path)):
+                digests[path] = tree.state(stat)
+        return listing.with_digests(digests)
+
+    def _observed_changes(self, manifest: Manifest, result: Result) -> list[Reason]:
+        if not self.needs.pending:
+            return super()._observed_changes(manifest, result)
+        changes, observed = self._differing(manifest, result), self.observed(result)
+        writers = {path: self._writer(path, folder=False) for path in self.dependencies.files(observed)}
+        for path in (*self.dependencies.folders(observed), *(each.path for each in changes if each.path)):
+            writers[path] = self._writer(path, folder=True)
+        certain = (each for each in changes if writers.get(each.path or "") is None)
+        return [
+            *(Reason(Why.CHANGED, each.subject, each.how) for each in certain),
+            *(awaiting(self.needs.shown(writer)) for writer in set(writers.values()) if writer is not None),
+        ]
+
+    def _writer(self, path: str, *, folder: bool) -> int | None:
+        """A task that has yet to write the path, or with `folder`, to write in it."""
+        found = self._writers.overlapping(paths.escape(path)) if path[0] != "/" else ()
+        return next((each.owners[0] for each, overlap in found if folder or overlap is Overlap.WHOLE), None)
 
 
 class Change(NamedTuple):
@@ -66,8 +143,10 @@ class Change(NamedTuple):
 
 
 class PredictedNeeds(Needs):
-    def __init__(self, program: Program, outcomes: Outcomes, disk: Disk) -> None:
-        super().__init__(program, outcomes, _NO_RUN, disk.outputs.digest)
+    def __init__(
+        self, program: Program, outcomes: Outcomes, run: int, digest_outputs: Callable[[Files], bytes]
+    ) -> None:
+        super().__init__(program, outcomes, run, digest_outputs)
         self.pending: set[int] = set()  # They will or may run.
         self.restored: set[int] = set()
         self.unexpanded: set[int] = set()  # Families that may get other instances than those assumed.
@@ -103,12 +182,18 @@ class PredictedNeeds(Needs):
 
     def _own_digest(self, need: int, used: bool) -> NeedDigest:
         if need in self.pending:
-            spec = self._program.specs[need]
             # A value that has yet to come matters only to a task that reads it, which `_Values` finds out.
             is_open = self.outcomes.graph.traits(need).branches if used else need in self.undecided
-            if is_open or need in self.unexpanded or (spec and spec.files and spec.files.outputs):
+            if is_open or need in self.unexpanded:
                 return awaiting(self.shown(need))
         return super()._own_digest(need, used)
+
+    def _made(self, task: int) -> NeedDigest:
+        if task in self.pending:
+            spec = self._program.specs[task]
+            if task in self.unexpanded or (spec and spec.files and spec.files.outputs and not spec.ready):
+                return awaiting(self.shown(task))
+        return super()._made(task)
 
 
 class PredictedManifests(Manifests):
@@ -119,7 +204,7 @@ class PredictedManifests(Manifests):
     def of(self, task: int, spec: TaskSpec) -> Manifest:
         self._missed: set[int] = set()
         manifest = super().of(task, spec)
-        if not spec.cacheable:
+        if not (spec.cacheable or manifest.key):
             return manifest
         if self._missed:  # The value may be in any variable, or in the folder.
             texts = [label for label, data in manifest.definition.items() if isinstance(data, str | None)]

@@ -5,12 +5,12 @@ knows two fates for a task, and a prediction needs a third: it may run, if a bra
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from longpole.cache.decide import HITS, Action, Decision
 from longpole.cache.guesses import Guess, Guesses
 from longpole.cache.lookup import Lookup
-from longpole.cache.overlay import FileOverlay, PredictedManifests, PredictedNeeds
+from longpole.cache.overlay import FileOverlay, PredictedManifests
 from longpole.cache.resume import Past, Resume
 from longpole.cache.values import Unstorable, is_pickled, load_value, value_files
 from longpole.core.collector import PausedCollector
@@ -19,50 +19,51 @@ from longpole.core.errors import UsageError
 from longpole.core.states import CACHED, FAILED, SKIPPED, SUCCEEDED, SkipReason
 from longpole.core.traits import Kind, Rule
 from longpole.model.manifest import Manifest
-from longpole.model.program import Program
+from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
 from longpole.model.spec import TaskSpec
+from longpole.store.journal import Run
 from longpole.store.results import Result
 from longpole.store.state import Store
+
+_CHANGES: Final = (Why.NEVER_RAN, Why.CHANGED, Why.INPUT, Why.ANCESTORS)
 
 
 class Verdict(NamedTuple):
     will_run: bool | None  # None if it depends on what another task gives.
     reasons: Sequence[Reason]
     skipped: bool = False  # It will not run because of a branch, rather than because it is reused.
+    manifest: Manifest | None = None
+    result: Result | None = None  # The one that it would reuse, or else its latest.
 
 
-def predict(
-    program: Program, store: Store, *, force: bool = False, resume: bool = False
-) -> Mapping[str, Verdict]:
+def predict(program: Program, store: Store, request: Request, resumed: Run | None) -> Mapping[str, Verdict]:
     """A verdict for each visible task, in an order in which they could run."""
-    run = store.journal.unfinished() if resume and not force else None
-    past, graph = run and Past(store.journal, run), program.graph
+    past = Past(store.journal, resumed) if resumed and not request.force else None
     with PausedCollector():
         # Whether a set-up runs again depends on its descendants, so that takes a walk of its own.
-        finished_with = finished_set_ups(program, store, past) if past else None
-        verdicts = _Walk(program, store, force, past, finished_with).verdicts
-    return {graph.names[task]: verdict for task, verdict in verdicts.items() if task not in graph.hidden}
+        finished_with = finished_set_ups(program, store, request, past) if past else None
+        return Walk(program, store, request, past, finished_with).visible()
 
 
-def finished_set_ups(program: Program, store: Store, past: Past) -> Collection[str]:
+def finished_set_ups(program: Program, store: Store, request: Request, past: Past) -> Collection[str]:
     """The tasks that have no descendant left to run, if the resumed run set anything up."""
     try:
-        return _Walk(program.as_last_time(), store, False, past, None).idle() if past.has_set_ups else ()
+        return Walk(program.as_last_time(), store, request, past, None).idle() if past.has_set_ups else ()
     except UsageError:  # The old items of a fan-out no longer fit, so nothing counts as finished.
         return ()
 
 
-class _Walk:
+class Walk:
     """Tasks that run are assumed to succeed."""
 
     def __init__(
         self,
         program: Program,
         store: Store,
-        force: bool,
-        past: Past | None,
-        finished_with: Collection[str] | None,
+        request: Request,
+        past: Past | None = None,
+        finished_with: Collection[str] | None = None,
     ) -> None:
         graph = self._graph = program.graph
         self._program = program
@@ -70,16 +71,14 @@ class _Walk:
         self._outcomes = Outcomes(graph, bytearray(len(graph.names)))
         self._values: dict[str, Any] = {}
         self._value_files = value_files(store, past.run if past else None)
-        self._files = files = FileOverlay(program.root, store)
-        self._needs = needs = PredictedNeeds(program, self._outcomes, files)
-        self._manifests = PredictedManifests(
-            program, files, needs, self._values, past.aliases if past else {}
-        )
+        self._files = files = FileOverlay(program, store, self._outcomes)
+        self._needs = needs = files.needs
+        self._manifests = PredictedManifests(program, files, self._values, past.aliases if past else {})
         self._resume = Resume(program, self._manifests, needs, past) if past else None
         if self._resume:
             self._resume.finished_with = finished_with
             self._manifests.prepare(range(len(graph.names)))
-        self._lookup = Lookup(store, files, self._resume, force=force)
+        self._lookup = Lookup(program, store, files, request, self._resume)
         self._guesses = Guesses(program, needs, self._values) if program.assumptions else None
         self._incomplete: set[int] = set()  # Instances whose family may get others.
         self._doubts: dict[int, Reason] = {}  # Why a task might be skipped.
@@ -88,6 +87,10 @@ class _Walk:
             self.verdicts[task] = self._visit(task, graph.rules.get(task))
             if task in graph.hidden:
                 needs.note_gate(task)
+
+    def visible(self) -> dict[str, Verdict]:
+        graph = self._graph
+        return {graph.names[task]: each for task, each in self.verdicts.items() if task not in graph.hidden}
 
     def idle(self) -> set[str]:
         """The tasks that have no descendant left to run, clean-ups aside."""
@@ -128,10 +131,11 @@ class _Walk:
             return Verdict(False, [guess.doubt], True)
         manifest = self._manifests.of(task, spec)
         decision = self._take_value(manifest, self._decide(manifest, spec, rule))
-        will_run = self._settle(manifest, decision)
+        will_run = self._settle(manifest, spec, decision)
+        result = decision.result or (self._store.results.latest(manifest.name) if spec.cacheable else None)
         if will_run is not False and (doubt := doubt or guess.doubt):
-            return Verdict(None, [doubt, *decision.reasons])
-        return Verdict(will_run, decision.reasons)
+            return Verdict(None, [doubt, *decision.reasons], False, manifest, result)
+        return Verdict(will_run, decision.reasons, False, manifest, result)
 
     def _decide(self, manifest: Manifest, spec: TaskSpec, rule: Rule | None) -> Decision:
         if spec.cacheable and (need := self._doubtful_need(manifest.task, rule)) is not None:
@@ -197,7 +201,7 @@ class _Walk:
                 )
         return decision
 
-    def _settle(self, manifest: Manifest, decision: Decision) -> bool | None:
+    def _settle(self, manifest: Manifest, spec: TaskSpec, decision: Decision) -> bool | None:
         """Leaves things as the run would. Returns whether the task runs."""
         task, needs, (action, _, result) = manifest.task, self._needs, decision
         if self._resume and action in (Action.RUN, Action.RESTORE):
@@ -208,15 +212,16 @@ class _Walk:
             if result.branch:
                 self._outcomes.branches[task] = result.branch
             if action is Action.RESTORE:
-                needs.restored.add(task)
                 self._files.will_restore(manifest, result)
             return False
-        needs.pending.add(task)
+        self._files.will_run(manifest)
         awaits = any(reason.kind is Why.AWAITS for reason in manifest.obstacles)
+        # Unless something that it depends on has changed, it may give those that need it what it gave before.
+        may_repeat = spec.cacheable and (manifest.files.writes or decision.reasons[0].kind not in _CHANGES)
         if result and action is Action.SET_UP:
-            needs.results[task] = Result(manifest.name, result.execution)
-        elif action is Action.UNKNOWN or awaits or (manifest.key and manifest.files.writes):
+            needs.results[task] = Result(manifest.name, result.execution, id=manifest.key or b"")
+        elif action is Action.UNKNOWN or awaits or (may_repeat and manifest.key):
             needs.undecided.add(task)
-        elif manifest.key:
+        elif manifest.key:  # A service's id is its key. That of any other is new, as its key will seem.
             needs.results[task] = Result(manifest.name, needs.execution(task), id=manifest.key)
         return None if action is Action.UNKNOWN else True

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Final
 
+from longpole.cache.audit import Audit
 from longpole.cache.decide import HITS, Action, Decision
 from longpole.cache.disk import Disk
 from longpole.cache.lookup import Lookup
 from longpole.cache.manifests import Manifests, why_never_cached
-from longpole.cache.needs import Needs
 from longpole.cache.outputs.locks import RUNS_VARIABLE, enclosing_runs
 from longpole.cache.protocol import Ending, Reused
 from longpole.cache.saver import Saver
@@ -17,10 +17,10 @@ from longpole.core.decision import Outcomes
 from longpole.core.errors import TaskError
 from longpole.executors.protocol import Attempt, Execution, Host
 from longpole.model.manifest import Manifest
-from longpole.model.program import Program
+from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
 from longpole.model.spec import Files
-from longpole.store.facts import ALIASES, VOID
+from longpole.store.facts import ALIASES, TRACKED, VOID
 from longpole.store.journal import OpenRun, Run
 from longpole.store.results import Result
 from longpole.store.state import Store
@@ -32,17 +32,17 @@ class StoreRebuilder:
     """A task's outputs stay locked from `begin` until its result is committed, so that a run that waited for
     them finds the result."""
 
-    def __init__(self, program: Program, store: Store, *, force: bool, resumed: Run | None) -> None:
+    def __init__(self, program: Program, store: Store, request: Request, resumed: Run | None) -> None:
         self._program = program
         self._store = store
-        self._force = force
+        self._request = request
         self._past = None
         if resumed:
             from longpole.cache.resume import Past
 
             self._past = Past(store.journal, resumed)
-        self._resumes = resumed is not None and not force
-        self._looks_up = not force and not store.results.is_empty()
+        self._resumes = resumed is not None and not request.force
+        self._looks_up = not request.force and not store.results.is_empty()
         self._value_files = value_files(store, resumed)
         self._misses: dict[int, Decision] = {}
         self._hits: list[Result] = []
@@ -51,11 +51,12 @@ class StoreRebuilder:
         program, store, past = self._program, self._store, self._past
         self._run = run
         self._env = {RUNS_VARIABLE: " ".join([*enclosing_runs(), run.mark])}
-        disk = Disk(program.root, store, run.mark, host.notice)
+        disk = Disk(program, store, outcomes, run, host.notice)
         self._tree, self._outputs = disk.tree, disk.outputs
-        self._needs = needs = Needs(program, outcomes, run.id, disk.outputs.digest)
-        self._manifests = Manifests(program, disk, needs, host.values, past.aliases if past else {})
-        self._saver = Saver(program, store, run, disk, needs, self._manifests, host.notice)
+        self._needs = needs = disk.needs
+        self._audit = Audit(program, disk)
+        self._manifests = Manifests(program, disk, host.values, past.aliases if past else {})
+        self._saver = Saver(program, store, run, disk, self._manifests, self._audit, host.notice)
         with PausedCollector():
             self._manifests.prepare(range(len(program.specs)))
         self._resume = None
@@ -64,8 +65,8 @@ class StoreRebuilder:
             from longpole.cache.resume import Resume
 
             self._resume = Resume(program, self._manifests, needs, past)
-            self._resume.finished_with = finished_set_ups(program, store, past)
-        self._lookup = Lookup(store, disk, self._resume, force=self._force)
+            self._resume.finished_with = finished_set_ups(program, store, self._request, past)
+        self._lookup = Lookup(program, store, disk, self._request, self._resume)
 
     def may_reuse(self, task: int) -> bool:
         spec = self._program.specs[task]
@@ -88,7 +89,9 @@ class StoreRebuilder:
         task, name, spec = attempt.task, attempt.name, attempt.job
         attempt.env = self._env
         try:
-            if (spec.files is not None or spec.cacheable) and (reused := self._look_again(attempt)):
+            if (spec.files is not None or spec.cacheable or spec.ready) and (
+                reused := self._look_again(attempt)
+            ):
                 return reused
             action, reasons, result = self._misses.get(task) or Decision(Action.RUN, [why_never_cached(spec)])
             if result and action is Action.SET_UP:  # What has finished after it stays finished.
@@ -96,8 +99,11 @@ class StoreRebuilder:
             elif spec.files or spec.is_command:
                 self._void(name, spec.files)
             if spec.files is not None:
+                self._audit.writes(name)
                 cwd = attempt.manifest.command.cwd if attempt.manifest and attempt.manifest.command else ""
-                attempt.root = self._outputs.begin(name, spec.files, cacheable=spec.cacheable, cwd=cwd)
+                attempt.root = self._outputs.begin(
+                    name, spec.files, cacheable=spec.cacheable, incremental=spec.incremental, cwd=cwd
+                )
         except BaseException:
             self._outputs.unlock(name)
             raise
@@ -111,13 +117,19 @@ class StoreRebuilder:
             if execution.error is None:
                 self._saver.succeeded(attempt, execution)
                 is_saved = True
+            else:
+                self._saver.failed(attempt, execution)
         finally:
             if attempt.job.files is not None:
                 self._outputs.end(attempt.name)
+                self._audit.wrote(attempt.name)
                 if not is_saved:
                     self._outputs.unlock(attempt.name)
 
     def save(self, endings: Sequence[Ending]) -> Sequence[Result | None]:
+        for ending in endings:
+            if ending.failed and ending.attempt.job.cacheable and self._lookup.why_forced(ending.task):
+                self._saver.void_key(ending.task)
         results = self._saver.commit(endings)
         for ending in endings:
             self._misses.pop(ending.task, None)
@@ -136,6 +148,12 @@ class StoreRebuilder:
         store = self._store
         if not succeeded and (aliases := self._manifests.aliases()):
             self._run.commit([(ALIASES, aliases)])
+        if not succeeded and self._saver.has_uncached_commands:
+            from longpole.cache.tracked_files import snapshot
+
+            self._run.commit([(TRACKED, snapshot(self._tree))])
+        if self._resume:
+            self._run.has_reused = self._resume.has_matched
         if self._hits:
             store.database.write(store.results.using(self._hits))
         self._outputs.close()
@@ -174,7 +192,9 @@ class StoreRebuilder:
             value = load_value(result.value, self._value_files)
         if decision.action is Action.RESTORE:
             self._void(manifest.name, manifest.files)
+            self._audit.writes(manifest.name)
             self._outputs.restore(manifest.name, manifest.files, result.outputs)
+            self._audit.wrote(manifest.name)
         self._needs.results[manifest.task] = result
         if decision.action is Action.FAIL:
             raise TaskError("failed in the run that is resumed; that is allowed, so it was not run again")

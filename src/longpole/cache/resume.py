@@ -64,6 +64,10 @@ class Resume:
         self._remade_lock = threading.Lock()
         self.grew(range(len(program.graph.names)))
 
+    @property
+    def has_matched(self) -> bool:
+        return bool(self._takers)
+
     def grew(self, added: range) -> None:
         graph = self._program.graph
         for task in added:
@@ -155,6 +159,8 @@ class Resume:
     def _action(self, task: int, spec: TaskSpec, result: Result) -> tuple[Action, Why]:
         names, ended_at = self._program.graph.names, self.past.ended_at
         cleanup = self._cleanups.get(task)
+        if spec.ready is not None and names[task] in self._program.targets:
+            return Action.SET_UP, Why.IS_SERVICE
         if cleanup is not None or result.flags & Flag.LEFT_PROCESSES:
             if self.finished_with is not None and names[task] not in self.finished_with:
                 return Action.SET_UP, Why.SETS_UP

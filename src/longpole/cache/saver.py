@@ -1,19 +1,21 @@
 """Turns an attempt into a `Result`: for the journal, and if the task is cacheable, for the cache."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Final
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from time import time_ns
+from typing import Any, Final, NamedTuple
 
+from longpole.cache.audit import Audit, Untrusted
 from longpole.cache.disk import Disk
 from longpole.cache.manifests import Manifests
-from longpole.cache.needs import Needs
 from longpole.cache.outputs import Made
 from longpole.cache.protocol import Ending
 from longpole.cache.values import Unstorable, store_value
 from longpole.executors.protocol import Attempt, Execution
-from longpole.files import paths
 from longpole.files.packing import digest_of
 from longpole.files.tree import Listing
+from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey
@@ -25,6 +27,12 @@ from longpole.store.state import Store
 _NOTHING_MADE: Final = Made((), b"", True)
 
 
+class _Begun(NamedTuple):
+    attempt: Attempt
+    follows: Sequence[int]
+    started: int  # In nanoseconds, on the clock that stamps files.
+
+
 class Saver:
     """Reading files and values is done on the attempt's own thread. Only `commit` and `grew` are driving."""
 
@@ -34,20 +42,23 @@ class Saver:
         store: Store,
         run: OpenRun,
         disk: Disk,
-        needs: Needs,
         manifests: Manifests,
+        audit: Audit,
         notice: Callable[[str], object],
     ) -> None:
         self.has_stored = False
+        self.has_uncached_commands = False  # That have finished.
         self._program = program
         self._store = store
         self._run = run
         self._disk = disk
-        self._needs = needs
+        self._needs = disk.needs
+        self._audit = audit
+        self._unobservable = store.memo("unobservable")
         self._manifests = manifests
         self._notice = notice
         self._journal_values = store.journal.values(run.origin)
-        self._begun: dict[int, tuple[Attempt, Sequence[int]]] = {}  # With the executions that it follows.
+        self._begun: dict[int, _Begun] = {}
         self._results: dict[int, Result] = {}  # Not yet committed.
         self._added: dict[int, list[int]] = {}  # By the call that returned them.
         self._inner: dict[int, Result] = {}  # Of such calls, until the call that added them has ended too.
@@ -63,40 +74,61 @@ class Saver:
             self._notice(f"'{own.name}' {message}")
 
     def began(self, attempt: Attempt) -> None:
-        self._begun[attempt.task] = attempt, self._manifests.follows(attempt.task)
+        spec = attempt.job
+        self._begun[attempt.task] = _Begun(attempt, self._manifests.follows(attempt.task), time_ns())
+        attempt.observed = spec.cacheable and spec.observe and not self._why_unobservable(attempt)
 
     def succeeded(self, attempt: Attempt, execution: Execution) -> None:
         """Raises `TaskError` if an output is missing."""
         task, spec, before = attempt.task, attempt.job, attempt.manifest
-        made, manifest = _NOTHING_MADE, None
+        made = _NOTHING_MADE
         if spec.files is not None:
-            made = self._disk.outputs.collect(attempt.name, store_copies=bool(before and before.key))
+            is_keyed = bool(before and before.key)
+            made = self._disk.outputs.collect(attempt.name, execution.accesses, store_copies=is_keyed)
+        flags = Flag.LEFT_PROCESSES * execution.left_processes | Flag.NOT_STORED * (not made.stored)
         try:
             if before:
-                manifest = self._manifests.after(before, spec)
-                if why := next(self._disturbances(before, manifest), None):
-                    self.tell(task, f"will run again next time, because {why}")
-                    return
-            elif spec.is_command:
-                manifest = self._manifests.of(task, spec)
-        except OSError as error:
-            self.tell(task, f"will run again next time, because its files cannot be read: {error}")
+                manifest: Manifest | None = self._checked(attempt, before, execution)
+            else:
+                manifest = self._manifests.of(task, spec) if spec.is_command else None
+            result = self._result(attempt, manifest, flags, made)
+            if manifest and spec.cacheable:
+                result = self._with_dependencies(attempt, manifest, execution, result)
+                result = result._replace(outputs_digest=made.digest, seconds=execution.seconds)
+            elif manifest and manifest.key:  # A service.
+                result = result._replace(id=manifest.key)
+        except (Untrusted, OSError) as error:
+            cause = f"its files cannot be read: {error}" if isinstance(error, OSError) else error
+            self.tell(task, f"will run again next time, because {cause}")
             return
-        flags = Flag.LEFT_PROCESSES * execution.left_processes | Flag.NOT_STORED * (not made.stored)
-        result = self._result(attempt, manifest, flags, made)
-        # A hit would not start the processes again, and with no outputs they are what the task is for.
-        if manifest and manifest.key and (made.items or not execution.left_processes):
-            result = result._replace(
-                key=manifest.key,
-                id=digest_of((manifest.key, result.observed)),
-                outputs_digest=made.digest,
-                seconds=execution.seconds,
-                parts=manifest.parts(),
-            )
-        has_value = not (manifest and manifest.command) or (manifest.command and manifest.command.captured)
+        has_value = not (manifest and manifest.command and not manifest.command.captured)
         if has_value and not (self._program.can_grow and self._program.adds_tasks(execution.value)):
             result = self._with_value(task, result, execution.value)
         self._results[task] = result
+        self.has_uncached_commands |= spec.is_command and not spec.cacheable
+
+    def failed(self, attempt: Attempt, execution: Execution) -> None:
+        """Notes what it used, which `--watch` has to follow. A missing need is a likely cause of the failure."""
+        manifest, accesses = attempt.manifest, execution.accesses
+        if not (manifest and attempt.job.cacheable) or attempt.stopping:
+            return
+        from longpole.cache.usage import FAILURES, failure_key
+
+        with suppress(OSError):
+            observed = self._audit.observed(manifest, accesses, time_ns(), attempt.root)
+            self._store.memo(FAILURES).put(failure_key(self._program, manifest.name), observed)
+            if accesses:
+                self._note_unobservable(attempt, accesses)
+                for missing in self._audit.missing_needs(manifest, observed, failed=True):
+                    self.tell(attempt.task, str(missing))
+
+    def void_key(self, task: int) -> None:
+        """A forced attempt has failed, which disproves the results under its key."""
+        manifest = self._begun[task].attempt.manifest if task in self._begun else None
+        if manifest and (key := manifest.key):
+            inputs = self._kept(manifest.inputs)
+            failure = Result(manifest.name, 0, flags=Flag.FAILED, inputs=inputs, key=key, id=key)
+            self._unwritten += self._store.results.adding(failure._replace(parts=manifest.parts()))
 
     def grew(self, task: int, added: range) -> None:
         if task in self._begun:
@@ -116,7 +148,7 @@ class Saver:
         if ending.failed:
             result = None
             if ending.allowed and task in self._begun:
-                attempt = self._begun[task][0]
+                attempt = self._begun[task].attempt
                 manifest = (
                     self._manifests.of(task, attempt.job) if attempt.job.is_command else attempt.manifest
                 )
@@ -127,11 +159,48 @@ class Saver:
         self._begun.pop(task, None)
         if result and ending.branch:
             result = result._replace(branch=ending.branch)
+        if result and result.id:
+            self._needs.results[task] = result
         if result and result.key:
             self.has_stored = True
-            self._needs.results[task] = result
             self._unwritten += self._store.results.adding(result)
         return result
+
+    def _checked(self, attempt: Attempt, before: Manifest, execution: Execution) -> Manifest:
+        after = self._manifests.after(before, attempt.job)
+        if attempt.job.cacheable or before.files.inputs is not None:
+            self._audit.check_inputs(before, after, execution.accesses)
+        if before.key and before.needs and self._store.journal.has_had_company(self._run):
+            self._audit.check_needs(before)
+        return after
+
+    def _with_dependencies(
+        self, attempt: Attempt, manifest: Manifest, execution: Execution, result: Result
+    ) -> Result:
+        """They serve a resumed run even if there is no key."""
+        audit, accesses, started = self._audit, execution.accesses, self._begun[attempt.task].started
+        observed = audit.observed(manifest, accesses, started, attempt.root)
+        if accesses:
+            self._note_unobservable(attempt, accesses)
+            for missing in (missing_needs := audit.missing_needs(manifest, observed)):
+                self.tell(attempt.task, str(missing))
+            audit.check_overlap(missing_needs, started)
+            unobserved = accesses.unseen
+        elif attempt.observed:
+            unobserved = "that is not possible here"
+        else:
+            unobserved = self._why_unobservable(attempt) or "`observe` is false"
+        result = audit.keyed(result, manifest, observed, execution.value, unobserved)
+        self._keep(result.observed, observed)
+        return result if manifest.key else result._replace(id=b"")
+
+    def _why_unobservable(self, attempt: Attempt) -> str | None:
+        why: str | None = self._unobservable.get(_memo_key(attempt)) if attempt.job.is_command else None
+        return why
+
+    def _note_unobservable(self, attempt: Attempt, accesses: Accesses) -> None:
+        if accesses.unobservable:
+            self._unobservable.put(_memo_key(attempt), accesses.unseen)
 
     def _result(self, attempt: Attempt, manifest: Manifest | None, flags: int, made: Made) -> Result:
         task, spec = attempt.task, attempt.job
@@ -143,7 +212,7 @@ class Saver:
         if spec.cleanup is not None:
             flags |= Flag.SETS_UP
         inputs = self._kept(manifest.inputs) if manifest else ()
-        execution, follows = self._needs.execution(task), self._begun[task][1]
+        execution, follows = self._needs.execution(task), self._begun[task].follows
         return Result(str(attempt.name), execution, identity, follows, None, None, flags, inputs, made.items)
 
     def _with_value(self, task: int, result: Result, value: Any) -> Result:
@@ -184,34 +253,14 @@ class Saver:
     def _kept(self, listings: Sequence[Listing]) -> list[bytes]:
         """Stores the digests, once for all the results that share them, and returns their ids."""
         for listing in listings:
-            if listing.digest not in self._written_sets:
-                self._unwritten.append(self._store.results.adding_set(listing.digest, listing.digests))
-                self._written_sets.add(listing.digest)
+            self._keep(listing.digest, listing.digests)
         return [listing.digest for listing in listings]
 
-    def _disturbances(self, before: Manifest, after: Manifest) -> Iterator[str]:
-        """What changed while the task ran, so that it did not see what it would be keyed on."""
-        if before.files.inputs is not None:
-            yield from (f"'{path}' changed while it ran" for path in _edited(before, after))
-        needs, specs = self._needs, self._program.specs
-        if before.key and before.needs and self._store.journal.has_had_company(self._run):
-            for need in needs.keyed_outputs(before.task):
-                spec = specs[need]
-                if spec and spec.files and self._disk.outputs.digest(spec.files) != needs.outputs[need]:
-                    yield f"the outputs of '{needs.shown(need)}' changed"
+    def _keep(self, id: bytes, digests: Mapping[str, bytes]) -> None:
+        if id not in self._written_sets:
+            self._unwritten.append(self._store.results.adding_set(id, digests))
+            self._written_sets.add(id)
 
 
-def _edited(before: Manifest, after: Manifest) -> Iterator[str]:
-    if [(each.digest, each.stats) for each in before.inputs] == [(e.digest, e.stats) for e in after.inputs]:
-        return
-    then, now = before.input_digests(), after.input_digests()
-    # An edit that was undone leaves only a new mtime. A new ctime alone may be just a new link to the file.
-    mtimes = [{s.path: s.mtime for each in m.inputs for s in each.stats if s.size} for m in (before, after)]
-    for path in sorted(then.keys() | now.keys()):
-        is_edited = then.get(path) != now.get(path)
-        if path in before.scripts or path in after.scripts:  # The command may have built it, or removed it.
-            is_edited = is_edited and path in then and path in now
-        else:
-            is_edited = is_edited or mtimes[0].get(path) != mtimes[1].get(path)
-        if is_edited and not paths.matches(before.files.edits, path):
-            yield path
+def _memo_key(attempt: Attempt) -> bytes:
+    return digest_of((attempt.name, attempt.job.version()))

@@ -77,6 +77,8 @@ def _run(parser: ArgumentParser) -> None:
     add("--fail-fast", action="store_true", help="stop everything at the first failure")
     add("--resume", action="store_true", help="continue the latest run, reusing what it finished")
     add("--force", action="store_true", help="run tasks even if they are cached")
+    add("--rerun", action="append", default=[], metavar="TASK", help="run this task even if it is cached")
+    add("--keep", action="store_true", help="with --resume: keep finished work although files were edited")
     add("-n", "--dry-run", action="store_true", help="say what would run and why, and run nothing")
     add("--watch", action="store_const", dest="handler", const="cli.watch:watch", help="rerun on each change")
     add("--cluster", metavar="ADDRESS", help="run on a Dask cluster; 'local' starts one")
@@ -115,6 +117,7 @@ def _list(parser: ArgumentParser) -> None:
 
 def _why(parser: ArgumentParser) -> None:
     parser.add_argument("words", nargs="+", metavar="TASK", help="a task, and NAME=VALUE for any params")
+    parser.add_argument("--files", action="store_true", help="list all that its result depends on")
     _file(parser)
     _json(parser)
 

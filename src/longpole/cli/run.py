@@ -18,7 +18,7 @@ from longpole.engine.engine import Engine, Outcome
 from longpole.engine.signals import CaughtSignals
 from longpole.executors.protocol import Executor
 from longpole.model.program import Program, Request
-from longpole.project.launch import Choices, Launch
+from longpole.project.launch import Choices, Launch, run_to_resume
 from longpole.project.project import Project
 from longpole.views.terminal.choose import run_views
 
@@ -27,45 +27,31 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run(args: Namespace) -> int:
     request, choices = request_of(args), choices_of(args)
-    if args.resume and args.force:
-        raise UsageError("--resume reuses finished work and --force redoes it; choose one")
+    if args.keep and not args.resume:
+        raise UsageError("--keep goes with --resume")
     with open_project(args, read_only=args.dry_run) as project:
-        unfinished = project.store.resumable()
         if args.resume:
-            if unfinished is None:
+            from longpole.cli.resume import resumed_request
+
+            if (resumed := resumed_request(project, request, choices, keep=args.keep)) is None:
                 warn("nothing to resume: the latest run succeeded, is still going, or was never recorded")
                 return 0
-            request = _resumed(request, unfinished)
+            request = resumed
         if args.dry_run:
             from longpole.cli.why import dry_run
 
             return dry_run(project, request, choices, as_json=args.json)
         with PausedCollector():
-            program, afresh = project.program_to_run(request), unfinished is not None and not args.resume
+            program = project.program_to_run(request)
             if not project.is_python:
                 gc.freeze()  # All of it lives as long as the run, so no collection need look at it.
-        status = run_program(project, program, request, choices, args, after_unfinished=afresh)
+        status = run_program(project, program, request, choices, args)
     if not project.is_python and choices.cluster is None:
         # No code but ours has run here, so taking the interpreter apart would only take time.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
     return status
-
-
-def _resumed(given: Request, recorded: Request) -> Request:
-    same_params = given.params.items() <= recorded.params.items()
-    same_targets = not given.targets or set(given.targets) == set(recorded.targets)
-    same_args = not given.args or list(given.args) == list(recorded.args)
-    if not (same_params and same_targets and same_args and given.everything <= recorded.everything):
-        words = [
-            *recorded.targets,
-            *(f"{name}=…" for name in recorded.params),
-            *["--all"] * recorded.everything,
-        ]
-        asked = " ".join(["longpole run", *words])
-        raise UsageError(f"--resume continues `{asked}` with its own targets and params; leave these out")
-    return recorded
 
 
 def run_program(
@@ -76,7 +62,6 @@ def run_program(
     args: Namespace,
     observers: Sequence[Listener] = (),
     *,
-    after_unfinished: bool = False,
     services: Executor | None = None,
 ) -> int:
     for warning in program.warnings:
@@ -99,10 +84,9 @@ def run_program(
             services=services,
         )
         stack.enter_context(launch)
-        if after_unfinished:
-            warn(
-                f"the last run did not finish; `{resume_command}` would have kept its work. Starting afresh."
-            )
+        if not (choices.resume or observers) and (replaced := run_to_resume(project.store, request, program)):
+            how = "failed" if replaced.status == "failed" else "did not finish"
+            warn(f"the last run {how}; `{resume_command}` would have kept its work. Starting afresh.")
         listeners = list(observers)
         if project.is_python:
             from longpole.cli.python_output import PythonOutput

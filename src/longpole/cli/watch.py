@@ -114,7 +114,7 @@ class _Watch:
             self._watched = WatchedFiles(self._project, program, self._code)
             self._take_stock(before, began, writers)
         self._is_first = False
-        self._choices = self._choices._replace(force=False)
+        self._choices = self._choices._replace(force=False, rerun=())
         return status
 
     def next_changes(self) -> list[str]:

@@ -3,12 +3,14 @@
 import os
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import Final, NamedTuple
 
 from longpole.cache.manifests import scripts_of
+from longpole.cache.usage import Usage
 from longpole.core.events import Event, TaskStarted
 from longpole.files import paths
+from longpole.files.tree import Tree
 from longpole.files.walk import glob, walk
 from longpole.model.program import Program
 from longpole.model.spec import Files
@@ -33,14 +35,14 @@ _LISTED: Final = Stamp(0, 0, 0)  # For a path whose name matters, and not its co
 
 
 class WatchedFiles:
-    """The pipeline file, and its tasks' inputs, scripts and `foreach` globs.
+    """The pipeline file, and its tasks' inputs, scripts and `foreach` globs, and what they were seen to use.
 
     If no task declares inputs, or there is no program because of a mistake, the whole project is watched.
     """
 
     def __init__(self, project: Project, program: Program | None, code: Iterable[str] = ()) -> None:
         self._root = project.root
-        self._skipped = (*_LITTER, paths.escape(project.state_folder))
+        self._skipped = (*_LITTER, paths.from_root(project.root, paths.escape(project.state_folder)))
         files = [
             spec.files for spec in dict.fromkeys(program.specs if program else ()) if spec and spec.files
         ]
@@ -54,11 +56,18 @@ class WatchedFiles:
         ]
         self._named = list(dict.fromkeys(named))
         self._inputs = list(dict.fromkeys(tuple(each.inputs) for each in files if each.inputs))
+        self._used, self._listed = set[str](), set[str]()
+        self._first_seen: dict[str, Stamp] = {}
+        if program and any(spec and spec.cacheable for spec in program.specs):
+            self.whole_project = False
+            with project.open_store(read_only=True) as store:
+                self._used, self._listed = Usage(program, store).paths()
         patterns = (*self._named, *(pattern for group in self._inputs + self._globs for pattern in group))
         self.reaches_outside = any(pattern.startswith(("/", "..")) for pattern in patterns)
 
     def snapshot(self) -> Snapshot:
         found = {path: _LISTED for listed in self._globs for path in glob(self._root, listed, self._skipped)}
+        found.update(self._observed())
         for patterns in self._inputs:
             found.update(self._walk(patterns))
         for path in self._named:
@@ -91,6 +100,23 @@ class WatchedFiles:
                 else not os.path.lexists(os.path.join(self._root, path))
             )
         }
+
+    def _observed(self) -> Iterator[tuple[str, Stamp]]:
+        tree = Tree(self._root)
+        for folder in self._listed:
+            for path in (os.path.normpath(os.path.join(folder, name)) for name in tree.names(folder) or ()):
+                if not paths.matches(self._skipped, path) and (stat := tree.stat(path, follow=False)):
+                    # Only its coming and going matters.
+                    yield path, self._first_seen.setdefault(path, Stamp(stat.ctime / 1e9, 0, stat.inode))
+        for path in self._used:
+            if stat := tree.stat(path):
+                stamp = Stamp(stat.ctime / 1e9, stat.size, stat.inode)
+                yield (
+                    path,
+                    self._first_seen.setdefault(path, stamp._replace(size=0))
+                    if S_ISDIR(stat.mode)
+                    else stamp,
+                )
 
     def _walk(self, patterns: Iterable[str], skipped: Iterable[str] = ()) -> Iterator[tuple[str, Stamp]]:
         for stat in walk(self._root, list(patterns), (*self._skipped, *skipped)):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from longpole.cache.predict import Verdict
+from longpole.cache.usage import Usage
 from longpole.cli.arguments import open_project, program_to_study, request_of, warn
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
@@ -25,8 +26,9 @@ def why(args: Namespace) -> int:
     with open_project(args) as project:
         program, asked = _asked(project, request)
         answers = verdicts(program, project.store, Choices())
-    names = [program.graph.names[task] for task in program.graph.visible(asked)]
-    _print_verdicts(program, {name: answers[name] for name in names}, as_json=args.json)
+        names = [program.graph.names[task] for task in program.graph.visible(asked)]
+        usage = Usage(program, project.store) if args.files else None
+        _print_verdicts(program, {name: answers[name] for name in names}, usage, as_json=args.json)
     return 0
 
 
@@ -36,7 +38,7 @@ def dry_run(project: Project, request: Request, choices: Choices, *, as_json: bo
     to_run = program if project.is_python else project.program_to_run(request)
     jobs = 2 if choices.cluster or choices.jobs == "auto" else choices.jobs
     with Launch(to_run, choices._replace(cluster=None, jobs=jobs), notice=warn):
-        _print_verdicts(program, verdicts(program, project.store, choices), as_json=as_json)
+        _print_verdicts(program, verdicts(program, project.store, choices, request), None, as_json=as_json)
     return 0
 
 
@@ -58,10 +60,19 @@ def _asked(project: Project, request: Request) -> tuple[Program, list[int]]:
     return program, asked
 
 
-def _print_verdicts(program: Program, answers: Mapping[str, Verdict], *, as_json: bool) -> None:
+def _print_verdicts(
+    program: Program, answers: Mapping[str, Verdict], usage: Usage | None, *, as_json: bool
+) -> None:
     for name, verdict in answers.items():
-        fields = {"task": name, "will_run": verdict.will_run, "reasons": reasons_of(verdict)}
-        print(json.dumps(fields) if as_json else render_verdict(name, verdict))
+        fields: dict[str, object] = {
+            "task": name,
+            "will_run": verdict.will_run,
+            "reasons": reasons_of(verdict),
+        }
+        used = usage.described(verdict.manifest, verdict.result) if usage and verdict.manifest else []
+        if usage:
+            fields["files"] = [{"kind": kind, "name": subject} for kind, subject in used]
+        print(json.dumps(fields) if as_json else render_verdict(name, verdict, used))
     if program.assumptions and any("@?" in name for name in answers):
         sys.stdout.flush()
         warn("'?' stands for items that are not known until the run")

@@ -20,7 +20,8 @@ class Manifest(NamedTuple):
     definition: Mapping[str, object] = MappingProxyType({})  # By label. It is only ever stored as digests.
     needs: Mapping[str, bytes] = MappingProxyType({})  # By label.
     inputs: Sequence[Listing] = ()  # Declared inputs, scripts, and the files that it edits in place.
-    scripts: Sequence[str] = ()  # The project's files that the command names as programs.
+    # The project's files that the command names as programs. Observation finds those of a cacheable one.
+    scripts: Sequence[str] = ()
     # The digest of its definition, needs and inputs. None if it is not cacheable, or one of them is not known.
     key: bytes | None = None
     # Why the cache has no say, or in a prediction, why the key is not known yet.
@@ -28,6 +29,7 @@ class Manifest(NamedTuple):
     # In a prediction, what earlier tasks have yet to settle: labels, and patterns of files.
     unknown: Collection[str] = ()
     unsettled: Sequence[str] = ()
+    ordinal: int = 0  # Tells equal calls of one run apart, so that each has a key and a result of its own.
 
     def parts(self) -> dict[str, bytes]:
         """The definition and needs as short digests, which are enough to tell what changed."""

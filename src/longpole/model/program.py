@@ -23,6 +23,13 @@ class Request(NamedTuple):
     everything: bool = False
     params: Mapping[str, str] = MappingProxyType({})
     args: Sequence[str] = ()
+    force: bool = False
+    rerun: Sequence[str] = ()  # Tasks and families.
+    variant: bytes = b""  # In Python, tells apart graphs whose targets call the same functions.
+
+    def has_targets_of(self, other: "Request") -> bool:
+        same = set(self.targets) == set(other.targets) and self.everything == other.everything
+        return same and self.variant == other.variant
 
 
 class Settings(NamedTuple):

@@ -18,8 +18,10 @@ class Why(Enum):
 
     # The cache is not asked.
     FORCED = "the run is forced"
+    RERUN = "--rerun names it"
     NO_INPUTS = "it declares no inputs, so it always runs"
     NOT_CACHED = "it is not cached, so it always runs"
+    IS_SERVICE = "it is a service, so it always runs"
     HAS_CLEANUP = "it has a clean-up, so it always runs"
     IS_CLEANUP = "it cleans up after a task that ran"
     UNKEYABLE = "it cannot be cached: {0}"
@@ -35,7 +37,11 @@ class Why(Enum):
     SCRIPT = "script '{0}' {1}"
     OUTPUT = "output '{0}' {1}"
     NOT_CAPTURED = "its value is used now, and was not captured before"
-    NOT_STORED = "its outputs were not stored"
+    NOT_RESTORABLE = "{0}, so it cannot be restored"
+    FORCE_FAILED = "its latest forced attempt failed"
+    LEFT_PROCESSES = "it leaves processes in the background, which a hit would not start"
+    OTHER_FOLDER = "its result names the folder that it was made in, and this is another"
+    ANCESTORS = "the outputs of an earlier task changed"
     DAMAGED = "{0}"
 
     # The run that is resumed has no result that fits.
@@ -56,10 +62,11 @@ class Why(Enum):
     GROUP = "it only gathers its needs"
     UNEXPANDED = "its instances are known only during the run"
 
+    NOT_OBSERVED = "it was not observed ({0}), so its key is wider than what it used"
     MORE = "and {0} more"
 
 
-ALWAYS_RUNS: Final = (Why.NO_INPUTS, Why.NOT_CACHED, Why.HAS_CLEANUP)
+ALWAYS_RUNS: Final = (Why.NO_INPUTS, Why.NOT_CACHED, Why.HAS_CLEANUP, Why.IS_SERVICE)
 
 
 class Reason(NamedTuple):

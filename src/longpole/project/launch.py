@@ -13,6 +13,7 @@ from longpole.core.order import Order, check_policy
 from longpole.core.pickers import priority_of
 from longpole.core.resources import Capacities
 from longpole.core.states import CACHED
+from longpole.core.traits import Kind
 from longpole.engine.engine import Engine
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.executors.protocol import Executor
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
     from longpole.engine.journal import RunJournal
     from longpole.project.cluster import Cluster
+    from longpole.store.journal import Run
     from longpole.store.state import Store
 
 
@@ -44,11 +46,32 @@ class Choices(NamedTuple):
     resume: bool = False
     cluster: Any = None
     memory_budget: int = DEFAULT_BUDGET
+    rerun: Sequence[str] = ()
 
     def check(self) -> None:
         check_policy(self.policy)
         if self.jobs not in (None, "auto") and (type(self.jobs) is not int or self.jobs < 1):
             raise UsageError(f"jobs must be a whole number, 1 or more, or 'auto', not {self.jobs!r}")
+
+
+def with_choices(request: Request, choices: Choices, program: Program) -> Request:
+    """Adds what is to be redone. Raises `UsageError` for a name that is not in the run."""
+    graph = program.graph
+    # An instance of a family that has yet to fan out is found as that family, and must not stand for all of it.
+    named = [graph.names[task] for task in graph.named(choices.rerun) if graph.traits(task).kind is Kind.WORK]
+    return request._replace(force=choices.force, rerun=[*choices.rerun, *named])
+
+
+def run_to_resume(store: "Store", request: Request, program: Program) -> "Run | None":
+    """A script may have been edited, so failing one with the same targets, it takes one whose targets it has."""
+    runs, graph = store.journal.unfinished(), program.graph
+    found = [run for run in runs if run.request.has_targets_of(request)]
+    if runs and not found and request.variant:
+        families = {graph.id(task).family for task in range(len(graph.names))}
+        found = [
+            run for run in runs if not run.request.targets or not families.isdisjoint(run.request.targets)
+        ]
+    return found[0] if found else None
 
 
 def capacities(program: Program, choices: Choices) -> dict[str, int | str | Sequence[str]]:
@@ -84,7 +107,7 @@ class Launch:
         self._choices = choices
         self._notice = notice
         self._store = store
-        self._request = request or Request()
+        self._request = with_choices(request or Request(), choices, program)
         self._interactive_stdout = interactive_stdout
         self._services = services
         self._first = program.graph.named(choices.first)
@@ -165,8 +188,8 @@ class Launch:
         if store:
             from longpole.cache.rebuilder import StoreRebuilder
 
-            resumed = store.journal.unfinished() if choices.resume else None
-            self._rebuilder = StoreRebuilder(program, store, force=choices.force, resumed=resumed)
+            resumed = run_to_resume(store, self._request, program) if choices.resume else None
+            self._rebuilder = StoreRebuilder(program, store, self._request, resumed)
             # Where tasks conflict, even a check of the cache or a restore has to take its turn in the one slot.
             checks = self._rebuilder.may_reuse if resumed or not has_conflicts else None
         # What the cache has costs nothing, so with a store the order waits until that is known.

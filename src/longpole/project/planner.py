@@ -3,23 +3,28 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from longpole.model.program import Program
+from longpole.model.program import Program, Request
 from longpole.planning.plan import Plan
 from longpole.planning.what_if import with_costs
 from longpole.project.estimates import estimator
 from longpole.project.hardware import usable_cpus
-from longpole.project.launch import Choices, capacities
+from longpole.project.launch import Choices, capacities, run_to_resume, with_choices
 
 if TYPE_CHECKING:
     from longpole.cache.predict import Verdict
     from longpole.store.state import Store
 
 
-def verdicts(program: Program, store: "Store", choices: Choices) -> Mapping[str, "Verdict"]:
+def verdicts(
+    program: Program, store: "Store", choices: Choices, request: Request | None = None
+) -> Mapping[str, "Verdict"]:
     """Whether each task would run, and why."""
     from longpole.cache.predict import predict
 
-    return predict(program, store, force=choices.force, resume=choices.resume)
+    request = with_choices(request or Request(), choices, program)
+    return predict(
+        program, store, request, run_to_resume(store, request, program) if choices.resume else None
+    )
 
 
 def make_plan(

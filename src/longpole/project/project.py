@@ -47,9 +47,12 @@ class Project:
 
     @cached_property
     def store(self) -> Store:
+        return self.open_store(read_only=self._read_only)
+
+    def open_store(self, *, read_only: bool) -> Store:
         # Projects may share a state folder. A relative name lets one move along with its own.
         name = os.path.relpath(self.path, os.path.dirname(self.state_folder))
-        return Store(self.state_folder, name, read_only=self._read_only, notice=self._notice)
+        return Store(self.state_folder, name, read_only=read_only, notice=self._notice)
 
     @cached_property
     def recorded_workflow(self) -> Graph | None:

@@ -23,6 +23,7 @@ ATTEMPTED: Final = 11
 ENDED: Final = 12
 NAMED: Final = 13  # the fields of each `TaskId` that its name does not tell, {task: label}
 HARDWARE: Final = 14  # CPUs or None, whether tasks were counted by the CPU that they use
+TRACKED: Final = 15  # What an unfinished run left of the files that git tracks: see `cache.tracked_files`.
 
 
 class Started(NamedTuple):

@@ -28,6 +28,7 @@ _IS_SOUND: Final = (
     " AND coalesce(origin, id) BETWEEN 1 AND id AND id < 1 << 31"
 )
 
+_MOST_UNFINISHED: Final = 100
 _SPOOL_SUFFIX: Final = ".spool"
 _VALUES_SUFFIX: Final = ".values"
 
@@ -56,9 +57,12 @@ class Journal:
             iter(self._runs("pipeline = ? AND NOT nested ORDER BY touched DESC", self._pipeline)), None
         )
 
-    def unfinished(self) -> Run | None:
-        run = self.latest()
-        return run if run and run.status != "succeeded" and not self.is_alive(run) else None
+    def unfinished(self) -> list[Run]:
+        """The runs that can be resumed, latest first. Each is the last of its lineage."""
+        last: dict[int, Run] = {}
+        for run in self._runs("pipeline = ? AND NOT nested ORDER BY touched DESC", self._pipeline):
+            last.setdefault(run.origin, run)
+        return [run for run in last.values() if run.status != "succeeded" and not self.is_alive(run)]
 
     def is_alive(self, run: Run) -> bool:
         locks = self._database.locks
@@ -108,7 +112,10 @@ class Journal:
         if dead := [run for run in running if not self.is_alive(run)]:
             database.write(self._burying(dead))
         nested = any(run.mark in enclosing for run in running)
-        asked = (list(request.targets), request.everything, dict(request.params), list(request.args))
+        asked = request._replace(params=dict(request.params))
+        if continues:
+            force, rerun = continues.request.force, continues.request.rerun
+            asked = asked._replace(force=request.force or force, rerun=sorted({*request.rerun, *rerun}))
         number = database.write_one(
             # A clock that was set back must not make an older run the latest.
             "INSERT INTO runs SELECT NULL, ?, ?, ?, ?, 'running', max(?, coalesce(max(touched), 0) + 1e-6), ?"
@@ -126,11 +133,12 @@ class Journal:
             number = continues.id + 1 if continues else 0
         origin = continues.origin if continues else number
         opened = OpenRun(database, number, mark, origin, nested, self._spool_path(mark))
+        opened.request = request
         opened.has_had_company = self.others_are_alive(mark)
         return opened
 
     def finish(self, run: "OpenRun", status: str, statements: Iterable[Statement]) -> None:
-        """Ends the run, and forgets the earlier ones that can no longer be resumed or reported on."""
+        """Ends the run, and forgets the earlier ones, apart from unfinished ones that have other targets."""
         database = self._database
         run.close()
 
@@ -142,8 +150,12 @@ class Journal:
                 " WHERE id = ?",
                 [(status, time.time(), run.id)],
             )
+            if status == "succeeded" and not run.has_reused:  # Then it did not finish the other run's work.
+                yield "UPDATE runs SET origin = NULL WHERE id = ?", [(run.id,)]
             runs = self._runs("pipeline = ?", self._pipeline)
+            others = [other for other in self.unfinished() if not other.request.has_targets_of(run.request)]
             needed = {other.origin for other in runs if other.status == "running"}
+            needed.update(other.origin for other in others[:_MOST_UNFINISHED])
             if status != "succeeded":
                 needed.add(run.origin)
             if run.nested:
@@ -207,6 +219,8 @@ class OpenRun:
         self.origin = origin
         self.nested = nested
         self.has_had_company = False
+        self.request = Request()
+        self.has_reused = False  # Anything from the run that it resumes.
         self._database = database
         self._spool: Spool | None = None
         try:

@@ -134,7 +134,7 @@ def replay(run: Run, status: str, facts: Iterable[Fact]) -> RunRecord:
     duration = max([duration, *(tries[-1].end or tries[-1].start for tries in attempts.values())])
     if status == "running":  # The clock may have been set meanwhile, so it only adds the latest moments.
         duration = max(duration, min(time.time() - run.started, duration * _MOST_SINCE_ALIVE + 1))
-    targets, _, params, _ = run.request
+    targets, params = run.request.targets, run.request.params
     return RunRecord(
         run.id,
         status,

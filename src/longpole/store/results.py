@@ -24,7 +24,9 @@ class Flag:
     """The bits of `Result.flags`."""
 
     LEFT_PROCESSES: Final = 1  # Something that it started lived on.
-    FAILED: Final = 2
+    FAILED: Final = (
+        2  # In the journal an allowed failure. In the cache a forced attempt, which voids its key.
+    )
     NOT_STORED: Final = 4  # Its outputs can be checked, but not restored.
     SETS_UP: Final = 8  # It has a clean-up.
 
@@ -53,6 +55,10 @@ class Result(NamedTuple):
     value_digest: str | None = None
     seconds: float | None = None
     parts: Mapping[str, bytes] | None = None  # See `Manifest.parts`.
+    ordinal: int = 0  # See `Manifest.ordinal`.
+    unobserved: str | None = None  # Why it was not observed, if it was not.
+    ancestors: bytes = b""  # In that case, a digest of the outputs of all its ancestors.
+    folder: bytes = b""  # A digest of the project's absolute path, if its outputs or value contain that.
 
     def blobs(self) -> dict[bytes, int]:
         """The size of each stored file that it needs, by digest."""
@@ -105,13 +111,16 @@ class Results:
         return bool(self._database.read(sql, (self._pipeline, task.encode("utf-8", "surrogatepass"))))
 
     def adding(self, result: Result) -> Iterator[Statement]:
+        """A failure has its key for an id. It replaces all under that key, and the next success replaces it."""
         data = pack(result)
+        if result.flags & Flag.FAILED:
+            yield "DELETE FROM results WHERE key = ?", [(result.key,)]
         row = result.id, result.key, time.time(), len(data) + sum(result.blobs().values()), data
         yield "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", [row]
         yield (
-            "DELETE FROM results WHERE id IN"
-            " (SELECT id FROM results WHERE key = ? ORDER BY used DESC LIMIT -1 OFFSET ?)",
-            [(result.key, _MOST_UNDER_A_KEY)],
+            "DELETE FROM results WHERE key = ?1 AND id != ?2 AND (id = key OR id IN"
+            " (SELECT id FROM results WHERE key = ?1 ORDER BY used DESC LIMIT -1 OFFSET ?3))",
+            [(result.key, result.id, _MOST_UNDER_A_KEY)],
         )
         yield self._making_latest([result])
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Self
 from longpole.core.errors import UsageError
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
-from longpole.model.program import Request
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
@@ -90,11 +89,6 @@ class Store:
             return None
         died = run.status == "running" and not self.journal.is_alive(run)
         return replay(run, "died" if died else run.status, self.journal.facts(run))
-
-    def resumable(self) -> Request | None:
-        """The latest run, if it did not succeed and is not alive."""
-        run = self.journal.unfinished()
-        return Request(*run.request) if run else None
 
     def last_branches(self) -> dict[str, str]:
         """The branch that each decider chose last."""

@@ -40,7 +40,7 @@ class PipelineProgram(Program):
         self._assumed = partial(
             PipelineProgram, pipeline, root, request, environ=environ, last_rows=last_rows, assume=True
         )
-        targets, everything, params, args = request
+        targets, everything, params, args = request.targets, request.everything, request.params, request.args
         self._problems = Problems(pipeline.path)
         self._asked_for: dict[str, list[str]] = {}  # By family, targets that it has yet to show that it has.
         try:
