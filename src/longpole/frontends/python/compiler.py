@@ -1,6 +1,7 @@
 """Compiles Python nodes to a program, at the start and whenever a task returns more."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from operator import attrgetter
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Final
@@ -21,6 +22,7 @@ from longpole.model.program import TERMINAL, Growth, Program
 from longpole.model.spec import Call, Files, TaskSpec, Values
 
 if TYPE_CHECKING:
+    from longpole.frontends.python.labels import CallLabels
     from longpole.model.implied import Producers
 
 _LONGEST_SCOPE: Final = 40
@@ -71,6 +73,21 @@ class NodeProgram(Program):
                     self.kept.discard(name)
 
         self.deliver = deliver
+
+    def label(self, task: int) -> str:
+        node = self.naming.nodes.get(self.graph.names[task])
+        return self._labels.of(node)[0] if node is not None and not node._task.settings.name else ""
+
+    def history_name(self, task: int) -> str:
+        """A number would shift when a call is put in front."""
+        node = self.naming.nodes.get(name := self.graph.names[task])
+        return name if node is None or node._task.settings.name else self._labels.of(node)[1]
+
+    @cached_property
+    def _labels(self) -> "CallLabels":
+        from longpole.frontends.python.labels import CallLabels
+
+        return CallLabels()
 
     def adds_tasks(self, value: object) -> bool:
         try:
