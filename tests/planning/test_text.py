@@ -7,6 +7,7 @@ from planning.graphs import RELEASE, graph_of, plan_of
 
 from longpole.core.graph import Graph
 from longpole.core.traits import Traits
+from longpole.planning.costs import Timing
 from longpole.views.terminal.plan_text import render_plan
 
 
@@ -34,6 +35,25 @@ def test_no_advice_rests_on_guesses_alone():
     ]
     assert (plan.savings, plan.range, plan.recommended_jobs) == ([], None, 2)
     assert [saving.task for saving in plan_of(Graph({"a": [], "b": ["a"]}, {"a": 1})).savings] == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("asked", "timing", "cause"),
+    [
+        ({"db": 1}, Timing(1), "The resource db sets"),
+        ({"api": 1}, Timing(1), "The resource api sets"),
+        ({}, Timing(1, memory=600), "The resource memory sets"),
+        ({}, Timing(1, cpu=1), "The CPUs set"),
+        ({}, Timing(1), "The number of jobs sets"),
+    ],
+)
+def test_the_limit_is_named(asked, timing, cause):
+    names = [f"t{n}" for n in range(12)]
+    graph = Graph(dict.fromkeys(names, ()), traits=dict.fromkeys(names, Traits(resources=asked)))
+    plan = plan_of(
+        graph, 4, dict.fromkeys(names, timing), cpus=2, resources={"db": 1, "api": "2/m", "memory": 1000}
+    )
+    assert f"Limit        {cause} the time; no order" in render_plan(plan)
 
 
 def test_assumptions_and_conflicts_are_stated():

@@ -54,7 +54,7 @@ if TYPE_CHECKING:
 
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
 _ALONE: Final = MOST_AMOUNT << KNOWN_SHIFT  # This many slots are free only while none is held.
-_NEGLIGIBLE_MEMORY: Final = 1 / 1000  # Of the total. Reserving less would only slow the scheduler.
+NEGLIGIBLE_MEMORY: Final = 1 / 1000  # Of the total. Reserving less would only slow the scheduler.
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
 _STEP: Final = Kind.STEP
 
@@ -465,7 +465,7 @@ class Machine:
         asked, total = self.graph.traits(task).resources, self.memory
         cpus, peak = self.expected(task)
         slots = asked.get("cpu", 1)
-        memory = asked.get("memory", peak if peak and peak > total * _NEGLIGIBLE_MEMORY else 0)
+        memory = asked.get("memory", peak if peak and peak > total * NEGLIGIBLE_MEMORY else 0)
         if slots > self.jobs or memory > total or task in self._alone:
             slots, memory = _ALONE if self._admission else max(self.jobs, 1), total
         elif self._admission and "cpu" in asked:

@@ -1,5 +1,6 @@
 """Reads a WfFormat instance: the record of a real run of a scientific workflow."""
 
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Any, Final, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 LARGEST_FILE: Final = 128 * 2**20
 VERSIONS: Final = ("1.5", "1.6")
+_UNPRINTABLE: Final = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _KINDS: Final[dict[type, str]] = {dict: "an object", list: "a list", str: "text"}
 
 
@@ -70,7 +72,7 @@ def _tasks(workflow: dict[str, Any], part: str) -> Iterator[tuple[str, str, dict
     for number, task in enumerate(_checked(section.get("tasks"), list, f"workflow.{part}.tasks")):
         field = f"workflow.{part}.tasks[{number}]"
         name = _checked(_checked(task, dict, field).get("id"), str, f"{field}.id")
-        if not name or not name.isprintable():
+        if not name or _UNPRINTABLE.search(name):
             raise UsageError(f"{field}.id must be a printable name, but is {described(name)}")
         if name in seen:
             raise UsageError(f"{field}.id repeats {name!r}")

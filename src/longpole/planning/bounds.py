@@ -4,6 +4,7 @@ from itertools import accumulate, compress
 from math import gcd
 from operator import mul
 
+from longpole.core.machine import NEGLIGIBLE_MEMORY
 from longpole.core.order import TICKS_PER_SECOND, remaining_paths
 from longpole.core.resources import rates, totals
 from longpole.core.topology import longest_lead_ups
@@ -27,30 +28,43 @@ class Bounds:
         self._by_length = sorted(working, key=ticks.__getitem__, reverse=True)
 
     def on(self, jobs: int) -> int:
+        return max(self._critical, cpu_bound(self._scenario), *self.by_resource(jobs).values())
+
+    def by_resource(self, jobs: int) -> dict[str, int]:
+        """The least time that each resource allows. `cpu` stands for the job slots."""
         scenario, graph, ticks = self._scenario, self._scenario.graph, self._scenario.ticks
         capacities = {**totals(scenario.resources), "cpu": jobs}
         demands = {"cpu": [1] * len(ticks)}
         for task in scenario.cpu if scenario.by_use else ():  # Any number of these may share a CPU.
             demands["cpu"][task] = 0
+        if reserved := {
+            task: peak
+            for task, peak in scenario.memory.items()
+            if peak > capacities["memory"] * NEGLIGIBLE_MEMORY
+        }:
+            demands["memory"] = [
+                min(reserved.get(task, 0), capacities["memory"]) for task in range(len(ticks))
+            ]
         for task, rule in graph.rules.items():
             for name, amount in rule.traits.resources.items():
                 if name not in demands:
                     demands[name] = [0] * len(ticks)
                 demands[name][task] = min(amount, capacities[name])
-        bound = self._critical
-        spans = [  # The last start under a rate comes a whole number of periods after the first.
-            (sum(compress(demands.pop(name, ()), ticks)) - 1) // rate.amount * rate.seconds * TICKS_PER_SECOND
+        bounds = {  # The last start under a rate comes a whole number of periods after the first.
+            name: (sum(compress(demands.pop(name, ()), ticks)) - 1)
+            // rate.amount
+            * rate.seconds
+            * TICKS_PER_SECOND
             for name, rate in rates(scenario.resources).items()
-        ]
+        }
         for name, amounts in demands.items():
             if capacity := capacities[name]:
-                work = list(map(mul, amounts, ticks))
                 bound = max(
-                    bound,
-                    self._by_work(work, capacity),
+                    self._by_work(list(map(mul, amounts, ticks)), capacity),
                     self._by_packing([task for task in self._by_length if amounts[task]], capacity),
                 )
-        return max(-(-bound // self._grain) * self._grain, cpu_bound(scenario), *spans)
+                bounds[name] = -(-bound // self._grain) * self._grain
+        return bounds
 
     def _by_work(self, work: list[int], capacity: int) -> int:
         """Work with at least some head and some tail must be shared out between the two.

@@ -234,7 +234,13 @@ class Plan:
     @cached_property
     def lower_bound(self) -> float:
         """No order ends sooner on this many jobs, and perhaps none so soon."""
-        return Bounds(self._scenario).on(self.jobs) / TICKS_PER_SECOND
+        return self._bounds.on(self.jobs) / TICKS_PER_SECOND
+
+    @cached_property
+    def resource_bounds(self) -> dict[str, float]:
+        """The least time that each resource allows, other than job slots and CPUs."""
+        bounds = self._bounds.by_resource(self.jobs)
+        return {name: ticks / TICKS_PER_SECOND for name, ticks in bounds.items() if name != "cpu"}
 
     @cached_property
     def schedule(self) -> list[ScheduledTask]:
@@ -370,6 +376,10 @@ class Plan:
     @cached_property
     def _critical_ticks(self) -> int:
         return max(self._remaining, default=0)
+
+    @cached_property
+    def _bounds(self) -> Bounds:
+        return Bounds(self._scenario)
 
     @cached_property
     def _path(self) -> list[int]:

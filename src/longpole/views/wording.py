@@ -110,10 +110,15 @@ def limit(plan: "Plan") -> list[str]:
     """What keeps the run from being shorter."""
     if not plan.makespan or plan.is_guesswork:
         return []
+    least, scarcest = max(
+        ((seconds, name) for name, seconds in plan.resource_bounds.items()), default=(0.0, "")
+    )
     if plan.makespan <= 1.02 * plan.critical_cost:
         cause = "The long pole sets the time"
     elif plan.cpus and plan.cpu_cost >= _NEARLY_FULL * plan.cpus * plan.makespan:
         cause = "The CPUs set the time"
+    elif least >= _NEARLY_FULL * plan.makespan:
+        cause = f"The resource {printable(scarcest)} sets the time"
     elif plan.makespan_on(plan.most_jobs) < 0.98 * plan.makespan or (
         not plan.counts_by_use and plan.total_cost >= _NEARLY_FULL * plan.jobs * plan.makespan
     ):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Final
 
 from longpole.views.terminal.streams import OUT, Streams
-from longpole.views.terminal_text import Paint, printable
+from longpole.views.terminal_text import Paint, printable, width
 
 _WIDEST_PADDING: Final = 20
 _COLOURS: Final = ("36", "35", "34", "33", "32")
@@ -47,7 +47,8 @@ class LabelledOutput:
     def _label(self, task: str) -> bytes:
         if (label := self._labels.get(task)) is None:
             colour = _COLOURS[len(self._labels) % len(_COLOURS)]
-            text = self._paint(f"{self._shown(task):{self._width}} |", colour) + " "
+            name = self._shown(task)
+            text = self._paint(f"{name}{' ' * (self._width - width(name))} |", colour) + " "
             label = self._labels[task] = self._streams.encode(OUT, text)
         return label
 
@@ -56,4 +57,4 @@ class LabelledOutput:
 
     @cached_property
     def _width(self) -> int:
-        return min(max(map(len, map(str, self._names)), default=0), _WIDEST_PADDING)
+        return min(max(map(width, map(str, self._names)), default=0), _WIDEST_PADDING)
