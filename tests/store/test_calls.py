@@ -176,3 +176,26 @@ def test_two_runs_in_one_process_take_turns_and_a_nested_one_does_not_wait():
         return str(*run(longpole.shell("touch out", outputs=["out"])).errors.values())
 
     assert "enclosing run" in run(end := outer())[end]
+
+
+def test_equal_calls_keep_their_own_answers_and_inputs_pass_to_consumers(project):
+    source = """
+        import uuid, longpole
+        cached = longpole.task(cache=True)
+        @cached
+        def same(n): return "q"
+        @cached
+        def ask(question): return uuid.uuid4().hex
+        @longpole.task(inputs=["data"])
+        def scan(): return "a handle"
+        nodes = [ask("q"), ask("q"), ask(same(1)), ask(same(2)), ask(same(scan()))]
+        result = longpole.run(*nodes, store="state")
+        print(*[result[node] for node in nodes])
+    """
+    project.write("data", "1")
+    first = project.script(source).stdout.split()
+    assert len(set(first)) == 5 and project.script(source).stdout.split() == first
+    project.write("data", "2")
+    assert [old == new for old, new in zip(first, project.script(source).stdout.split(), strict=True)] == [
+        True
+    ] * 4 + [False]

@@ -4,6 +4,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from longpole.store.state import Store
 
 LONGPOLE = f"{shlex.quote(sys.executable)} -m longpole"
@@ -172,3 +174,46 @@ def test_a_result_is_not_cached_if_another_run_replaced_what_it_needed(project):
     assert first.wait(30) == 0 and project.read("used") == "2\n"
     project.run()
     assert project.read("used") == "1\n"
+
+
+def test_only_a_run_with_the_same_targets_erases_an_unfinished_one(project):
+    project.tasks(
+        {"a": {"run": "true"}, "b": {"needs": ["a"], "run": "test -e ok"}, "other": {"run": "test -e ok"}}
+    )
+    assert project.run("b").code == 1
+    assert "afresh" not in project.run("other").stderr
+    project.write("ok", "")
+    assert "the last run failed" in project.run("other").stderr
+    assert project.run("--resume").started == ["b"]
+    assert "nothing to resume" in project.cli("run", "--resume").stderr
+
+
+def test_resume_picks_the_run_that_has_the_targets(project):
+    project.tasks({name: {"run": "test -e ok"} for name in "ab"})
+    assert [project.run(name).code for name in "ab"] == [1, 1]
+    project.write("ok", "")
+    assert [project.run("--resume", *words).started for words in (["a"], [])] == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("committed", [True, False])
+def test_resume_stops_for_tracked_files_that_were_edited_after_a_finished_command(project, committed):
+    ship = {"needs": ["test"], "run": "sh ship.sh", "writes": ["notes"]}
+    project.tasks({"test": {"run": "true"}, "unrelated": {"run": "true"}, "ship": ship})
+    for path, text in {"code": "1", "notes": "", "ship.sh": "false"}.items():
+        project.write(path, text)
+    commit = "git -c user.name=a -c user.email=a@localhost commit -qm a" if committed else "true"
+    subprocess.run(f"git init -q; git add .; {commit}", shell=True, check=True, cwd=project.root)
+    assert project.run("-j", "1").code == 1
+
+    for path, text in {"code": "1", "notes": "edited", "ship.sh": "exit 1", "untracked": ""}.items():
+        project.write(path, text)
+    project.write("longpole.yaml", project.read("longpole.yaml") + "\n")
+    assert project.run("--resume").started == ["ship"]
+
+    (project / "code").unlink()
+    refused = project.run("--resume")
+    assert (refused.code, refused.started) == (2, [])
+    assert refused.stderr.startswith("'code' changed after 'test' finished")
+    assert project.run("--resume", "--rerun", "unrelated").code == 2
+    assert project.run("--resume", "--keep").started == ["ship"]
+    assert project.run("--resume").started == ["ship"]

@@ -208,3 +208,12 @@ def test_a_service_that_dies_between_runs_is_named_and_one_that_is_removed_is_st
     project.tasks({"test": test})
     watch.rest()
     assert not project.alive(second)
+
+
+def test_it_follows_what_a_task_was_seen_to_use_even_if_it_failed(project):
+    project.write("check.sh", "false")
+    project.write("data/a", "")
+    project.tasks({"t": {"run": '. "./$(echo CHECK | tr A-Z a-z).sh"; ls data; test ! -e new', "inputs": []}})
+    watch = Watch(project)
+    assert watch.rest() == [["t"]]
+    assert watch.after("check.sh", "true") == watch.after("data/b", "") == watch.after("new", "") == [["t"]]

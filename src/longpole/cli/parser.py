@@ -187,7 +187,15 @@ SUBCOMMANDS: Final = {
         "cli.check:check", "find mistakes and conflicts, and run nothing", _selection, ("check",)
     ),
     "list": _Subcommand("cli.check:list_tasks", "list the tasks", _list, ("list",)),
-    "why": _Subcommand("cli.why:why", "say why a task would run or be reused", _why, ("why compile",)),
+    "why": _Subcommand(
+        "cli.why:why", "say why a task would run or be reused", _why, ("why compile", "why compile --files")
+    ),
+    "adopt": _Subcommand(
+        "cli.adopt:adopt_outputs",
+        "record existing outputs as up to date, and run nothing",
+        _selection,
+        ("adopt", "adopt align"),
+    ),
     "logs": _Subcommand("cli.state:logs", "print a task's latest output", _logs, ("logs test@unit",)),
     "report": _Subcommand(
         "cli.state:report",
