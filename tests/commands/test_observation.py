@@ -277,10 +277,21 @@ OBSERVES_CAT = """
 """
 
 
-def test_a_run_inside_an_observed_one_leaves_the_observing_to_that(runner):
+def test_a_run_inside_an_observed_one_shares_its_supervisor(runner):
     execution = watch(runner, '"$@"', args=program(OBSERVES_CAT))
-    assert execution.value == "root False Longpole itself is being traced"
+    assert execution.value == "root True None"
     assert execution.accesses.unseen is None and "/etc/passwd" in execution.accesses.read
+
+
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_under_another_tracer_commands_run_unobserved(runner):
+    printed = subprocess.check_output(["strace", "-f", "-o", os.devnull, *program(OBSERVES_CAT)], text=True)
+    assert printed == "root False Longpole itself is being traced\n"
+
+
+def test_children_whose_parents_are_killed_as_they_fork_do_not_hang(runner):
+    script = "for i in $(seq 40); do (while :; do (:) & done) & sleep 0.003; kill -9 $!; done 2>&1 | cat"
+    assert watch(runner, script).error is None
 
 
 @as_root

@@ -7,7 +7,13 @@ from typing import Final
 
 from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
-from longpole.executors.command.observation.observer import SUPERVISOR_LOST, Observer, Tracer, Unavailable
+from longpole.executors.command.observation.observer import (
+    SUPERVISOR_LOST,
+    EnclosingTracer,
+    Observer,
+    Tracer,
+    Unavailable,
+)
 from longpole.executors.protocol import Attempt, Execution
 from longpole.files import paths
 from longpole.files.tree import TOOL_CACHES
@@ -52,7 +58,7 @@ class ObservedAttempts:
     def close(self) -> None:
         self._observer.close()
 
-    def _run_observed(self, attempt: Attempt, tracer: Tracer) -> Execution | None:
+    def _run_observed(self, attempt: Attempt, tracer: Tracer | EnclosingTracer) -> Execution | None:
         """None if the supervisor died before the command could start."""
         started: list[int] = []
 

@@ -7,6 +7,7 @@ from typing import Final
 from longpole.executors.command.observation import kernel, programs
 from longpole.executors.command.observation.kernel import read_bytes, read_string
 from longpole.executors.command.observation.log import Log
+from longpole.executors.command.observation.syscalls import INNER_REQUESTS
 
 _AT_FDCWD: Final = -100 & 0xFFFFFFFF
 _RENAME_EXCHANGE: Final = 2
@@ -24,29 +25,32 @@ class Unobservable(Exception):
     """The command would not do the same if it stayed traced. The message says what it does."""
 
 
+class InnerRequest(Exception):
+    """The path is a message from a Longpole inside the command. The arguments are its parts."""
+
+
 class Process:
     """A program that is running for a command. Its threads and forks share this, until they load another."""
 
-    def __init__(self, log: Log, name: bytes = b"") -> None:
+    def __init__(self, log: Log) -> None:
         self.log = log
-        self.name = name
+        self.program = b""
         self.script_folder: bytes | None = None
         self.linking = True  # It has opened nothing but shared libraries yet.
         self.loading: dict[int, bytes] = {}  # What each thread last asked to execute.
 
-    def loaded(self, thread: int, former_thread: int) -> "Process":
-        """The process that this one has become by a successful exec."""
-        log = self.log
-        path = self.loading.pop(former_thread, None) or os.readlink(b"/proc/%d/exe" % thread)
-        process = Process(log, os.path.basename(path))
-        for each in (path, *programs.interpreters(path, thread)):
-            log.use(each, log.executed)
-            name = os.path.basename(each)
-            if programs.gains_privileges(each, thread):
-                raise Unobservable(f"it runs '{os.fsdecode(name)}', which needs privileges (setuid)")
-            if name.startswith((b"python", b"pypy")):
-                process.script_folder = programs.script_folder(thread)
-        return process
+    @property
+    def name(self) -> str:
+        return os.fsdecode(os.path.basename(self.program))
+
+    def note_loading(self, thread: int) -> None:
+        self.program = self.program or os.readlink(b"/proc/%d/exe" % thread)
+        for path in (self.program, *programs.interpreters(self.program, thread)):
+            self.log.use(path, self.log.executed)
+            if programs.gains_privileges(path, thread):
+                raise Unobservable(f"'{self.name}' needs privileges (it is setuid, or has capabilities)")
+            if os.path.basename(path).startswith((b"python", b"pypy")):
+                self.script_folder = programs.script_folder(thread)
 
     def path(self, thread: int, folder: int, address: int) -> bytes | None:
         """The absolute path that a call names, from the descriptor of a folder. None if it is no file's."""
@@ -57,6 +61,8 @@ class Process:
             place = b"/proc/%d/cwd" % thread if folder == _AT_FDCWD else b"/proc/%d/fd/%d" % (thread, folder)
             path = os.readlink(place) + b"/" + path
         if path.startswith(_NOT_FILES) and not path.startswith(b"/dev/shm/"):
+            if path.startswith(INNER_REQUESTS):
+                raise InnerRequest(*path[len(INNER_REQUESTS) :].split(b"/"))
             if not path.startswith(_LEAD_TO_FILES):
                 return None
             path = os.path.realpath(path.replace(b"self", b"%d" % thread, 1))
@@ -149,10 +155,10 @@ class Process:
         self.lose_sight("uses io_uring")
 
     def lose_sight(self, what_it_does: str) -> None:
-        self.log.unseen = self.log.unseen or f"'{os.fsdecode(self.name)}' {what_it_does}"
+        self.log.unseen = self.log.unseen or f"'{self.name}' {what_it_does}"
 
     def refuse(self) -> None:
-        raise Unobservable(f"'{os.fsdecode(self.name)}' needs ptrace, as a debugger or a sanitiser does")
+        raise Unobservable(f"'{self.name}' needs ptrace, as a debugger or a sanitiser does")
 
     def _note_library(self, thread: int, path: bytes) -> None:
         """A leak check comes last, when the program has done too much to be started again. This comes first."""

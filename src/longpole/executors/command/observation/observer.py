@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from typing import Any, Final
 
 from longpole.executors.command import spawn
-from longpole.executors.command.observation.syscalls import ARCHITECTURES
+from longpole.executors.command.observation.syscalls import ARCHITECTURES, INNER_REQUESTS
 from longpole.model.accesses import Accesses
 
 SUPERVISOR_LOST: Final = "the process that observed it was killed"
@@ -21,6 +21,7 @@ SUPERVISOR_LOST: Final = "the process that observed it was killed"
 # A supervisor serves about 50,000 calls a second, and a compiler makes a few thousand.
 _CPUS_A_SUPERVISOR: Final = 4
 _OLDEST_KERNEL: Final = (5, 3)  # For PTRACE_GET_SYSCALL_INFO.
+_TRACED: Final = "Longpole itself is being traced"
 _PROGRAM: Final = (
     "import sys; sys.path.append(sys.argv[1]);"
     "from longpole.executors.command.observation.supervisor import main; main()"
@@ -40,11 +41,14 @@ class Observer:
         self._lock = threading.Lock()
         self._tracers: list[Tracer] = []
         self._obstacle = _obstacle()
+        self._enclosing = EnclosingTracer() if self._obstacle == _TRACED and _ask(b"hello", 0) else None
         self._most = 1 if self._obstacle else -(-len(os.sched_getaffinity(0)) // _CPUS_A_SUPERVISOR)
 
-    def acquire(self, skips_realpath: bool) -> "Tracer":
+    def acquire(self, skips_realpath: bool) -> "Tracer | EnclosingTracer":
         """The tracer with the fewest commands, for one more. Raises `Unavailable`."""
         with self._lock:
+            if self._enclosing:
+                return self._enclosing
             if self._obstacle:
                 raise Unavailable(self._obstacle)
             living = [
@@ -67,7 +71,7 @@ class Observer:
             tracer.commands += 1
             return tracer
 
-    def release(self, tracer: "Tracer") -> None:
+    def release(self, tracer: "Tracer | EnclosingTracer") -> None:
         with self._lock:
             tracer.commands -= 1
 
@@ -170,6 +174,35 @@ class Tracer:
                 result.set_exception(error)
 
 
+class EnclosingTracer:
+    """The supervisor of the task that this run is inside, since a process can have only one tracer."""
+
+    commands = 0
+
+    def call(self, function: Callable[[], int]) -> int:
+        os.access(INNER_REQUESTS + b"begin", os.F_OK)
+        try:
+            return function()
+        finally:
+            os.access(INNER_REQUESTS + b"end", os.F_OK)
+
+    def accesses(self, pid: int) -> Accesses:
+        report = _ask(b"report", pid)
+        return _decoded(marshal.loads(report)) if report else Accesses(unseen=_TRACED)
+
+    def is_alive(self) -> bool:
+        return True  # This run would have died with it.
+
+
+def _ask(request: bytes, pid: int) -> bytes:
+    """The call stops until the supervisor has written its answer. Any other tracer writes none."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as answer:
+        os.access(INNER_REQUESTS + b"%s/%d/%d" % (request, pid, answer.fileno()), os.F_OK)
+        return answer.read()
+
+
 def _obstacle() -> str | None:
     system = os.uname()
     if sys.platform != "linux" or system.machine not in ARCHITECTURES or sys.maxsize < 1 << 32:
@@ -178,8 +211,7 @@ def _obstacle() -> str | None:
         return "that needs Linux 5.3 or later"
     try:
         with open("/proc/thread-self/status", "rb") as status:
-            # Asking for ptrace under another Longpole would make that one give up its own observation.
-            return None if b"TracerPid:\t0\n" in status.read() else "Longpole itself is being traced"
+            return None if b"TracerPid:\t0\n" in status.read() else _TRACED
     except OSError:
         return "that needs /proc"
 

@@ -10,16 +10,27 @@ import os
 import signal
 import struct
 import threading
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Final
 
 from longpole.executors.command.observation import kernel, syscalls
-from longpole.executors.command.observation.calls import HANDLERS, Handler, Process, Unobservable
+from longpole.executors.command.observation.calls import (
+    HANDLERS,
+    Handler,
+    InnerRequest,
+    Process,
+    Unobservable,
+)
 from longpole.executors.command.observation.log import Log
 
 # The call that stopped will fail for the same reason, or its thread has been killed.
 _HARMLESS: Final = (errno.EFAULT, errno.ESRCH, errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
 _BIRTHS: Final = (kernel.EVENT_FORK, kernel.EVENT_VFORK, kernel.EVENT_CLONE)
+
+
+# A thread's program, once for each command that it is part of: more than one if Longpole runs inside a task.
+Membership = tuple[Process, ...]
 
 
 class Supervisor:
@@ -29,13 +40,13 @@ class Supervisor:
             (architecture.audit, number): HANDLERS[name]
             for name, number in syscalls.numbers(architecture).items()
         }
-        self._spawner = spawner
-        self._runner = os.getppid()
-        self._processes: dict[int, Process] = {}  # By thread.
-        self._early: set[int] = (
-            set()
-        )  # Threads that were heard of before their parent said that it made them.
-        # A thread writes them, since the runner may be unable to read until its spawner has been resumed.
+        self._threads: dict[int, Membership] = {spawner: ()}
+        self._spawners = {spawner}  # Each child of these leads a command.
+        # A new thread may stop, or be killed, before its parent says that it has made it.
+        self._held: dict[int, int] = {}  # With the signal that it stopped for.
+        self._stillborn: set[int] = set()
+        self._inner_reports: dict[int, bytes] = {}
+        # A thread writes these, since the runner may be unable to read until its spawner has been resumed.
         self._reports: SimpleQueue[bytes] = SimpleQueue()
         threading.Thread(target=self._write_reports, daemon=True).start()
 
@@ -46,36 +57,97 @@ class Supervisor:
             except ChildProcessError:
                 return
             event = status >> 16
-            if event in (kernel.EVENT_SECCOMP, kernel.EVENT_EXEC):
-                if process := self._processes.get(thread):
-                    self._note(process, thread, event)
+            if event == kernel.EVENT_SECCOMP:
+                for process in self._threads.get(thread, ()):
+                    self._guarded(self._called, process, thread)
                 kernel.resume(thread)
             elif not os.WIFSTOPPED(status):
-                self._ended(thread, status)
-            elif event in _BIRTHS:
-                self._born(kernel.other_thread(thread), thread)
+                self._ended(thread, os.WIFSIGNALED(status))
+            elif event == kernel.EVENT_EXEC:
+                self._loaded(thread)
                 kernel.resume(thread)
-            elif event == kernel.EVENT_STOP:
-                self._paused(thread, os.WSTOPSIG(status))
-            else:
+            elif event in _BIRTHS:
+                if child := kernel.other_thread(thread):
+                    self._born(child, self._threads.get(thread, ()), leads=thread in self._spawners)
+                kernel.resume(thread)
+            elif event != kernel.EVENT_STOP:
                 kernel.resume(thread, os.WSTOPSIG(status))
+            elif thread in self._threads:
+                _end_pause(thread, os.WSTOPSIG(status))
+            else:
+                self._held[thread] = os.WSTOPSIG(status)
 
-    def _note(self, process: Process, thread: int, event: int) -> None:
+    def _guarded(self, note: Callable[[Process, int], None], process: Process, thread: int) -> None:
+        """Whatever goes wrong in noting what a thread does, the thread must carry on."""
         try:
             self._follow_edits(process.log, thread)
-            if event == kernel.EVENT_EXEC:
-                self._loaded(process, thread)
-            elif handler := self._handlers.get((call := kernel.stopped_call(thread))[:2]):
-                handler(process, thread, call[2:])
-            else:
-                process.lose_sight("is a 32-bit program")
+            note(process, thread)
         except Unobservable as reason:
-            self._give_up(process.log, str(reason))
+            self._give_up(self._threads[thread][0].log, str(reason))
         except OSError as error:
             if error.errno not in _HARMLESS:
                 process.lose_sight(f"cannot be inspected ({error.strerror})")
-        except Exception as error:  # Whatever goes wrong here, the command must carry on.
+        except Exception as error:
             process.lose_sight(f"cannot be followed ({error!r})")
+
+    def _called(self, process: Process, thread: int) -> None:
+        call = kernel.stopped_call(thread)
+        try:
+            self._handlers.get(call[:2], _foreign_call)(process, thread, call[2:])
+        except InnerRequest as request:
+            self._serve(thread, *request.args)
+
+    def _loaded(self, thread: int) -> None:
+        former = (
+            kernel.other_thread(thread) or thread
+        )  # An exec gives the calling thread its process's number.
+        before = self._threads.pop(former, ())
+        self._threads[thread] = after = tuple(Process(process.log) for process in before)
+        for old, new in zip(before, after, strict=True):
+            if not new.log.loaded:
+                new.log.loaded = True
+                kernel.kill_with_tracer(thread)
+            new.program = old.loading.pop(former, b"")
+            self._guarded(Process.note_loading, new, thread)
+
+    def _born(self, child: int, parent: Membership, *, leads: bool) -> None:
+        self._threads[child] = membership = (*parent, Process(Log(child))) if leads else parent
+        if child in self._stillborn:
+            self._stillborn.remove(child)
+            return self._ended(child, was_killed=True)
+        if membership and membership[0].log.unobservable:
+            _kill(child)
+        if child in self._held:
+            _end_pause(child, self._held.pop(child))
+
+    def _ended(self, thread: int, was_killed: bool) -> None:
+        if (membership := self._threads.pop(thread, None)) is None:
+            self._held.pop(thread, None)
+            return self._stillborn.add(thread)
+        self._spawners.discard(thread)
+        for depth, process in enumerate(membership):
+            if thread != process.log.leader:
+                self._follow_edits(process.log, thread)
+            # A child that exits without loading a program could not be started, and nobody asks about it.
+            elif process.log.loaded or was_killed:
+                process.log.leader = 0
+                report = marshal.dumps(process.log.report())
+                if depth:
+                    self._inner_reports[thread] = report
+                else:
+                    self._reports.put(struct.pack("II", thread, len(report)) + report)
+        for orphan in [child for child in self._held if _maker(child) not in (*self._threads, os.getppid())]:
+            self._born(orphan, membership, leads=False)  # Its parent was killed before it could say.
+
+    def _serve(self, thread: int, request: bytes, pid: bytes = b"0", descriptor: bytes = b"") -> None:
+        """For a Longpole inside a command, which cannot trace what is traced already."""
+        if request == b"begin":
+            self._spawners.add(thread)
+        elif request == b"end":
+            self._spawners.discard(thread)
+        elif report := (b"ready" if request == b"hello" else self._inner_reports.pop(int(pid), b"")):
+            with open(b"/proc/%d/fd/%d" % (thread, int(descriptor)), "wb") as file:
+                file.write(report)
 
     def _follow_edits(self, log: Log, thread: int) -> None:
         log.edits.thread = thread
@@ -83,64 +155,16 @@ class Supervisor:
             log.edits.look(thread, lambda: self._threads_of(log))
 
     def _threads_of(self, log: Log) -> list[int]:
-        return [thread for thread, process in self._processes.items() if process.log is log]
-
-    def _loaded(self, process: Process, thread: int) -> None:
-        former = kernel.other_thread(thread)
-        if former != thread:  # An exec gives the calling thread the number of its process.
-            self._processes.pop(former, None)
-        if not process.log.loaded:
-            process.log.loaded = True
-            kernel.kill_with_tracer(thread)
-        self._processes[thread] = process.loaded(thread, former)
-
-    def _born(self, child: int, parent: int) -> None:
-        if child in self._early:
-            self._early.remove(child)
-        elif child:
-            self._adopt(child, parent)
-
-    def _adopt(self, child: int, parent: int) -> None:
-        process = self._processes.get(parent)
-        if process is None:
-            process = Process(Log(child if parent in (self._spawner, self._runner) else 0))
-        self._processes[child] = process
-        if process.log.unobservable:
-            _kill(child)
-
-    def _paused(self, thread: int, signal_number: int) -> None:
-        """A thread's first stop, a stop by job control, or the end of one."""
-        if thread not in self._processes and thread != self._spawner:
-            self._early.add(thread)
-            self._adopt(thread, _maker(thread))
-        if signal_number == signal.SIGTRAP:
-            kernel.resume(thread)
-        else:
-            kernel.leave_stopped(thread)
-
-    def _ended(self, thread: int, status: int) -> None:
-        process = self._processes.pop(thread, None)
-        if process is None:
-            if os.WIFSIGNALED(status):  # Killed at birth. The runner may be waiting to hear of it.
-                self._early.add(thread)
-                self._report(Log(thread))
-        # A child that exits without loading a program could not be started, and nobody asks about it.
-        elif thread == process.log.leader and (process.log.loaded or os.WIFSIGNALED(status)):
-            self._report(process.log)
-        else:
-            self._follow_edits(process.log, thread)
+        return [
+            thread for thread, each in self._threads.items() if any(process.log is log for process in each)
+        ]
 
     def _give_up(self, log: Log, reason: str) -> None:
-        log.unseen, log.unobservable = reason, True
         if log.leader:  # Otherwise the command has ended, and nobody would start it again.
+            log.unseen, log.unobservable = reason, True
             # The leader goes first, or a script could see its child die and go on to its next line.
             for thread in (log.leader, *self._threads_of(log)):
                 _kill(thread)
-
-    def _report(self, log: Log) -> None:
-        report = marshal.dumps(log.report())
-        self._reports.put(struct.pack("II", log.leader, len(report)) + report)
-        log.leader = 0
 
     def _write_reports(self) -> None:
         with open(1, "wb", closefd=False) as runner:
@@ -149,6 +173,18 @@ class Supervisor:
                     runner.flush()
             except BrokenPipeError:
                 os._exit(0)  # The runner is dead, so its commands are to be killed.
+
+
+def _foreign_call(process: Process, thread: int, arguments: tuple[int, ...]) -> None:
+    process.lose_sight("is a 32-bit program")
+
+
+def _end_pause(thread: int, signal_number: int) -> None:
+    """For a thread's first stop, a stop by job control, or the end of one."""
+    if signal_number == signal.SIGTRAP:
+        kernel.resume(thread)
+    else:
+        kernel.leave_stopped(thread)
 
 
 def _kill(thread: int) -> None:

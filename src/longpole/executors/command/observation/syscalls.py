@@ -15,6 +15,9 @@ ARCHITECTURES: Final = {
     "aarch64": Architecture(1, 0xC00000B7, 277),
 }
 
+# A traced Longpole talks to the supervisor by asking about paths under this. The number is the format of reports.
+INNER_REQUESTS: Final = b"/proc/longpole/1/"
+
 # On x86-64 and on arm64, which lacks the older forms.
 NUMBERS: Final[dict[str, tuple[int, int | None]]] = {
     "open": (2, None),
