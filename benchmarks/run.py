@@ -12,6 +12,7 @@ import cluster
 import commands
 import functions
 import machine
+import observation
 import policies
 import ranges
 
@@ -19,6 +20,7 @@ import ranges
 def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
+    benchmarks |= {"observation": observation.observation}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
     benchmarks |= {f"machine_{benchmark.__name__}": benchmark for benchmark in machine.BENCHMARKS}
     parser = argparse.ArgumentParser(

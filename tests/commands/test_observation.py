@@ -123,14 +123,15 @@ def test_a_static_program_and_its_threads_are_seen(runner):
 def test_commands_that_run_at_once_are_kept_apart(runner, monkeypatch):
     monkeypatch.setattr(observer, "_CPUS_A_SUPERVISOR", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(3))
-    script = "touch here{0}; until test -e go; do sleep 0.05; done; (test -e f{0} || true) & wait"
+    os.mkfifo("go")
+    script = "exec 3<>go; : > here{0}; read <&3; (test -e f{0} || true) & wait"
     attempts = [observed(runner, script.format(number)) for number in range(24)]
     futures = [runner._threads.submit(runner.finish, attempt) for attempt in attempts]
-    assert soon(lambda: len(list(Path().glob("here*"))) == 24)
-    Path("go").touch()
+    assert soon(lambda: len(list(Path().glob("here*"))) == 24, 60)
+    Path("go").write_text("\n" * 24)
     for number, (attempt, future) in enumerate(zip(attempts, futures, strict=True)):
         future.result()
-        assert here(runner.executions[attempt].accesses.examined) == {"go", f"f{number}"}
+        assert here(runner.executions[attempt].accesses.examined) == {f"f{number}"}
     assert len(supervisors(runner)) == 3
 
 

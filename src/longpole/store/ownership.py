@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
+from stat import S_ISDIR
 from typing import NamedTuple
 
 from longpole.files import effort, paths
@@ -77,6 +78,16 @@ class Ownership:
             elif paths.matches(patterns, path):
                 found[path] = record
         return found
+
+    def maker(self, path: str) -> str | None:
+        """The task that made the file. For a folder that holds any such file, it is the empty string."""
+        key = self._key(path)
+        sql = "SELECT data FROM owned WHERE path = ? OR path > ? AND path < ? LIMIT 1"
+        for (data,) in self._database.read(sql, (key, key + b"/", key + b"0")):
+            if kept := unpack(data):
+                record = Owned._make(kept[1])
+                return record.task if kept[0] == key and not S_ISDIR(record.mode) else ""
+        return None
 
     def update(self, records: Mapping[str, Owned | None], *also: Statement) -> bool:
         """None drops a record. Returns whether all of it was written."""

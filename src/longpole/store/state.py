@@ -19,6 +19,7 @@ from longpole.store.journal import Journal
 from longpole.store.logs import Logs
 from longpole.store.memo import Memo
 from longpole.store.notes import Notes
+from longpole.store.ownership import Ownership
 from longpole.store.results import Results
 
 if TYPE_CHECKING:
@@ -72,6 +73,9 @@ class Store:
 
     def tree(self, root: str) -> Tree:
         return Tree(root, self.folder, StoredDigests(self.database))
+
+    def ownership(self, root: str) -> Ownership:
+        return Ownership(self.database, self.pipeline, os.path.relpath(root, os.path.dirname(self.folder)))
 
     def memo(self, topic: str) -> Memo:
         return Memo(self.database, topic)

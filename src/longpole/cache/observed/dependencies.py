@@ -28,15 +28,8 @@ class Change(NamedTuple):
 class Dependencies:
     """One serves a run, on any thread. What it finds on the disk holds until the tree forgets."""
 
-    def __init__(
-        self,
-        program: Program,
-        tree: Tree,
-        store: Store,
-        owner: Callable[[str], str | None] = lambda path: None,
-    ) -> None:
-        """`owner` names the task that made a file, or gives "" for a folder with such a file in it."""
-        self._present = Present(program, tree, store, owner)
+    def __init__(self, program: Program, tree: Tree, store: Store) -> None:
+        self._present = Present(program, tree, store)
         self._tree = tree
 
     def of(

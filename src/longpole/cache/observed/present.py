@@ -23,13 +23,11 @@ UNSTABLE: Final = b"?"  # Recorded for a file that changed while the attempt ran
 
 
 class Present:
-    def __init__(
-        self, program: Program, tree: Tree, store: Store, owner: Callable[[str], str | None]
-    ) -> None:
+    def __init__(self, program: Program, tree: Tree, store: Store) -> None:
         self.tree = tree
         self.places = places = Places(program.root, store.folder)
         self.variables = Variables(places, tree, store.memo("names"), program.settings.ignore_env)
-        self.folders = Folders(program, places, tree, owner)
+        self.folders = Folders(program, places, tree, store.ownership(program.root).maker)
         self.ignored: Sequence[str] = program.settings.ignore
         # Tasks have most of their paths in common.
         self.local, self.portable = cache(places.local), cache(places.portable)

@@ -19,15 +19,16 @@ from longpole.store.memo import Memo
 
 # They say where and when a task runs, not what it is to do. PATH counts through the programs that it leads to.
 BOOKKEEPING: Final = """
-    _ PWD OLDPWD SHLVL SHELL PATH MANPATH INFOPATH PS1 PS2 PS3 PS4 PROMPT_COMMAND HIST* HOSTNAME MAIL LS_COLORS
-    TMPDIR TMP TEMP TERM TERM_* COLORTERM COLORFGBG COLUMNS LINES TTY GPG_TTY WINDOWID DISPLAY WAYLAND_DISPLAY
-    XAUTHORITY SSH_* TMUX TMUX_* STY ITERM_* KITTY_* WEZTERM_* ALACRITTY_* KONSOLE_* GNOME_TERMINAL_* VTE_VERSION
-    WT_SESSION VSCODE_* LC_TERMINAL* DBUS_* XDG_SESSION_* XDG_RUNTIME_DIR XDG_SEAT XDG_VTNR INVOCATION_ID
-    JOURNAL_STREAM SYSTEMD_EXEC_PID VIRTUAL_ENV_PROMPT _OLD_VIRTUAL_* CONDA_PROMPT_MODIFIER CONDA_SHLVL DIRENV_*
+    _ PWD OLDPWD SHLVL SHELL PATH MANPATH INFOPATH PS1 PS2 PS3 PS4 PROMPT_COMMAND HISTFILE HISTSIZE HISTFILESIZE
+    HISTCONTROL HISTTIMEFORMAT HOSTNAME MAIL LS_COLORS TMPDIR TMP TEMP DIRENV_*
+    TERM TERM_* COLORTERM COLORFGBG COLUMNS LINES TTY GPG_TTY WINDOWID TMUX TMUX_* STY ITERM_* KITTY_* WEZTERM_*
+    ALACRITTY_* KONSOLE_* GNOME_TERMINAL_* VTE_VERSION WT_SESSION VSCODE_* LC_TERMINAL*
+    SSH_* DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_* XDG_SESSION_* XDG_RUNTIME_DIR XDG_SEAT XDG_VTNR INVOCATION_ID
+    JOURNAL_STREAM SYSTEMD_EXEC_PID VIRTUAL_ENV_PROMPT _OLD_VIRTUAL_* CONDA_PROMPT_MODIFIER CONDA_SHLVL
     GITHUB_RUN_* GITHUB_JOB GITHUB_ACTION GITHUB_ENV GITHUB_OUTPUT GITHUB_PATH GITHUB_STATE GITHUB_STEP_SUMMARY
-    RUNNER_* ACTIONS_* CI_JOB_* CI_PIPELINE_* CI_RUNNER_* CI_CONCURRENT_* BUILD_ID BUILD_NUMBER BUILD_TAG
-    BUILD_URL BUILDKITE_BUILD_* BUILDKITE_JOB_ID CIRCLE_BUILD_* CIRCLE_WORKFLOW_* SLURM_JOB_ID SLURM_JOBID
-    LONGPOLE_* cpu memory
+    RUNNER_NAME RUNNER_TEMP RUNNER_TRACKING_ID ACTIONS_* CI_JOB_* CI_PIPELINE_* CI_RUNNER_* CI_CONCURRENT_*
+    BUILD_ID BUILD_NUMBER BUILD_TAG BUILD_URL BUILDKITE_BUILD_* BUILDKITE_JOB_ID CIRCLE_BUILD_* CIRCLE_WORKFLOW_*
+    SLURM_JOB_ID SLURM_JOBID LONGPOLE_* cpu memory
 """.split()  # noqa: SIM905
 # Nearly every tool names these, and hardly a result depends on them. They count if the project itself names them.
 PERSONAL: Final = frozenset(
@@ -108,12 +109,12 @@ class Variables:
         self._places = places
         self._tree = tree
         self._memo = memo
-        self._ignored = _matcher([*BOOKKEEPING, *ignored])
+        self._is_bookkeeping, self._is_listed = _matcher(BOOKKEEPING), _matcher(ignored)
         self._reading = threading.Lock()  # Tasks that end together tend to have run the same large programs.
         self._environments: dict[tuple[object, ...], Environment] = {}
 
     def ignores(self, name: str) -> bool:
-        return self._ignored(name)
+        return self._is_listed(name) or self._is_bookkeeping(name)
 
     def environment(self, command: Command | None) -> Environment:
         """Tasks that receive the same variables share one. A call gets them as they are now."""
@@ -128,7 +129,7 @@ class Variables:
         if (environment := self._environments.get(key := (command is None, given))) is None:
             values = {**(self.inherited if command else {}), **dict(given)}
             kept = {
-                name: value for name, value in values.items() if value is not None and not self._ignored(name)
+                name: value for name, value in values.items() if value is not None and not self.ignores(name)
             }
             environment = self._environments.setdefault(key, Environment(kept, self._places))
         return environment

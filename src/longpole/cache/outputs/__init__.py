@@ -52,8 +52,7 @@ class Outputs:
         self._tree = tree
         self._store = store
         self._notice = notice
-        place = os.path.relpath(tree.root, os.path.dirname(store.folder))
-        self._files = OwnFiles(tree, store, Ownership(store.database, store.pipeline, place), others, notice)
+        self._files = OwnFiles(tree, store, store.ownership(tree.root), others, notice)
         self._attempts: dict[str, tuple[OutputAttempt, Workspace]] = {}
         self._failed: set[str] = set()
         self._locks = None
