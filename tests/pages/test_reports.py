@@ -72,6 +72,11 @@ def test_the_text_report_cannot_drive_a_terminal():
     assert all(line.isprintable() for line in text.split("\n"))
 
 
+def test_a_prediction_knows_nothing_of_how_long_the_task_then_took():
+    slow = task("a", estimate=1, attempts=[attempt(0, 10, cpu_seconds=10)])
+    assert PastRun(record(slow, cpus=2)).predicted.makespan == 1
+
+
 def test_a_first_run_has_no_prediction():
     assert "predicted" not in render_report(record(task("a", 0, 1)), str)
 

@@ -59,9 +59,11 @@ class Bounds:
         }
         for name, amounts in demands.items():
             if capacity := capacities[name]:
+                users = [task for task in self._by_length if amounts[task]]
+                at_once = capacity // min(map(amounts.__getitem__, users), default=1)
                 bound = max(
                     self._by_work(list(map(mul, amounts, ticks)), capacity),
-                    self._by_packing([task for task in self._by_length if amounts[task]], capacity),
+                    self._by_packing(users, at_once),
                 )
                 bounds[name] = -(-bound // self._grain) * self._grain
         return bounds

@@ -135,7 +135,7 @@ class PastRun:
             if task.name in seconds:
                 cpu, memory = usage_of(task)
                 history[task.name] = Timing(
-                    seconds[task.name], cpu=cpu_share(cpu, seconds[task.name]), memory=memory
+                    seconds[task.name], cpu=cpu_share(cpu, self.durations[task.name]), memory=memory
                 )
         estimates = Estimator(self.graph, history).estimates()
         policy = record.policy or "auto"  # A run that started no task recorded none.
