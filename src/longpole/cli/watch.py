@@ -175,11 +175,8 @@ def _wake_ups(root: str) -> Iterator[tuple[bool, float]]:
         ticks = int(_TICK_SECONDS * 1000)
         for changes in watchfiles.watch(root, watch_filter=None, rust_timeout=ticks, yield_on_timeout=True):
             yield bool(changes), _IDLE_SHARE
-    except (
-        OSError,
-        RuntimeError,
-        ValueError,
-    ) as error:  # An unreadable folder, a limit, or a name not in UTF-8.
+    except (OSError, RuntimeError, ValueError) as error:
+        # A folder is unreadable, the system's limit is reached, or a name is not UTF-8.
         warn(printable(f"the system cannot report changes ({error}), so files are polled instead"))
     yield True, _POLLING_SHARE
     while True:
