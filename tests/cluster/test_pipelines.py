@@ -150,3 +150,12 @@ def test_a_local_cluster_leaves_threads_hashing_and_memory_as_on_one_machine(
         """
     )
     assert done.stdout == "unset unset 1 True\n", done.stderr
+
+
+def test_an_observed_command_on_a_worker_depends_on_what_it_read(dask, project):
+    project.write("config", "1")
+    project.write("build.sh", "cat con$1")
+    project.tasks({"build": {"run": "sh build.sh fig > out", "inputs": [], "outputs": "out"}})
+    runs = [project.run("--cluster", dask.address).started, project.run().started]
+    project.write("config", "2")
+    assert [*runs, project.run("--cluster", dask.address).started] == [["build"], [], ["build"]]

@@ -181,3 +181,16 @@ def test_in_python(project, monkeypatch):
     web = longpole.shell("echo $$ > pid; sleep 600", ready="test -s pid")
     alive = longpole.task(lambda: project.alive(project.read("pid")), needs=[web])()
     assert longpole.run(alive, jobs=1)[alive] and not project.alive(project.read("pid"))
+
+
+def test_dependents_are_keyed_on_its_inputs_and_always_run_if_it_has_none(project):
+    def started(**keys):
+        (project / "web.pid").unlink(missing_ok=True)
+        test = {"needs": "web", "run": "true", "inputs": []}
+        project.tasks({"web": service("web", **keys), "test": test}, default=["test"])
+        return "test" in project.run().started
+
+    project.write("page", "1")
+    assert [started(inputs="page"), started(inputs="page")] == [True, False]
+    project.write("page", "2")
+    assert [started(inputs="page"), started(), started()] == [True, True, True]

@@ -217,3 +217,38 @@ def test_it_follows_what_a_task_was_seen_to_use_even_if_it_failed(project):
     watch = Watch(project)
     assert watch.rest() == [["t"]]
     assert watch.after("check.sh", "true") == watch.after("data/b", "") == watch.after("new", "") == [["t"]]
+
+
+def test_a_service_without_inputs_restarts_for_its_needs_and_not_for_what_it_writes(project):
+    project.write("page", "1")
+    web = {"run": "echo $$ >> pids; while :; do date +%N > state; sleep 0.02; done", "ready": "test -s state"}
+    build = {"run": "cp page site", "inputs": ["page", "sta*"], "outputs": "site"}
+    project.tasks({"build": build, "web": web | {"needs": "build", "writes": "state"}})
+    watch = Watch(project)
+    assert watch.rest() == watch.after("page", "2") == [["build", "web"]]
+    assert project.soon(lambda: len(project.read("pids").split()) == 2)
+
+
+def test_services_stay_up_restart_for_their_inputs_and_needs_and_end_with_the_watch(project):
+    for name in ("db.conf", "web.conf", "spec"):
+        project.write(name, "1")
+    tasks = {
+        "db": service("db", cleanup="echo cleaned >> log"),
+        "web": service("web", needs="db"),
+        "test": {"needs": "web", "run": "true", "inputs": "spec"},
+    }
+    project.tasks(tasks, default=["test"])
+
+    def pids():
+        return [project.read(f"{name}.pids").split() for name in ("db", "web")]
+
+    watch = Watch(project)
+    watch.rest()
+    for path, starts in (("spec", [1, 1]), ("web.conf", [1, 2]), ("db.conf", [2, 3])):
+        assert "test" in watch.after(path, "22")[0]
+        assert list(map(len, pids())) == starts
+        assert [list(filter(project.alive, each)) for each in pids()] == [each[-1:] for each in pids()]
+    assert project.read("log") == "cleaned\n"
+    watch.process.terminate()
+    assert watch.process.wait(20) == 143 and project.read("log") == "cleaned\n" * 2
+    assert not any(project.alive(each[-1]) for each in pids())

@@ -45,19 +45,24 @@ def watch(args: Namespace) -> int:
     sys.dont_write_bytecode = True  # Python would take a second edit within one second for no edit.
     services = ServiceExecutor(spans_runs=True)
     session = _Watch(args, services)
+    ended_by: int = signal.SIGINT
+
+    def interrupt(number: int) -> NoReturn:
+        nonlocal ended_by
+        ended_by = number
+        raise KeyboardInterrupt  # `watchfiles` would turn any other exception into this one.
+
     try:
         while (status := session.run()) <= _SIGNALLED:
-            with CaughtSignals((signal.SIGTERM, signal.SIGHUP), _exit):
+            with CaughtSignals((signal.SIGTERM, signal.SIGHUP), interrupt):
                 warn(printable(f"{some_names(session.next_changes(), 3)} changed"))
         return status
+    except KeyboardInterrupt:
+        return _SIGNALLED + ended_by
     finally:
         interrupts: list[int] = []
         with CaughtSignals([signal.SIGINT], interrupts.append):
             services.stop_all(hurried=lambda: bool(interrupts))
-
-
-def _exit(number: int) -> NoReturn:
-    sys.exit(_SIGNALLED + number)
 
 
 class _Watch:

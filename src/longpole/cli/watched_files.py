@@ -43,10 +43,13 @@ class WatchedFiles:
     def __init__(self, project: Project, program: Program | None, code: Iterable[str] = ()) -> None:
         self._root = project.root
         self._skipped = (*_LITTER, paths.from_root(project.root, paths.escape(project.state_folder)))
-        files = [
-            spec.files for spec in dict.fromkeys(program.specs if program else ()) if spec and spec.files
-        ]
+        specs = [spec for spec in dict.fromkeys(program.specs if program else ()) if spec]
+        files = [spec.files for spec in specs if spec.files]
         self._outputs = list(dict.fromkeys(tuple(each.outputs) for each in files if each.outputs))
+        # A service writes at any time, so its `writes` cannot be told from edits by when they happen.
+        self._outputs += dict.fromkeys(
+            tuple(spec.files.writes) for spec in specs if spec.ready and spec.files
+        )
         self._globs = list(map(tuple, program.globs)) if program else []
         self.whole_project = not self._globs and all(each.inputs is None for each in files)
         sources = (project.path, *code, *(program.sources if program else ()))
@@ -58,12 +61,10 @@ class WatchedFiles:
         self._inputs = list(dict.fromkeys(tuple(each.inputs) for each in files if each.inputs))
         self._used, self._listed = set[str](), set[str]()
         self._first_seen: dict[str, Stamp] = {}
-        if program and any(spec and spec.cacheable for spec in program.specs):
+        if program and any(spec.cacheable for spec in specs):
             self.whole_project = False
             with project.open_store(read_only=True) as store:
                 self._used, self._listed = Usage(program, store).paths()
-        patterns = (*self._named, *(pattern for group in self._inputs + self._globs for pattern in group))
-        self.reaches_outside = any(pattern.startswith(("/", "..")) for pattern in patterns)
 
     def snapshot(self) -> Snapshot:
         found = {path: _LISTED for listed in self._globs for path in glob(self._root, listed, self._skipped)}

@@ -70,7 +70,7 @@ class History:
         summaries, durations, usage = (self._notes.get(topic) or {} for topic in _TOPICS)
         count = 0
         for attempt in attempts:
-            if attempt.outcome != "succeeded":
+            if attempt.outcome != "succeeded" or not attempt.duration:  # A service that was up takes no time.
                 continue
             count += 1
             # A plan works out by itself how tasks slow each other down, so that must not be learnt as well.

@@ -64,7 +64,7 @@ class Service:
             self._exited.wait(min(max((monotonic() - began) * _PAUSE_SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE))
         self.gone.wait()
         if self.error is None or said:
-            lines = [f"the `ready` command {result}".encode(), *said.splitlines()[-_CHECK_TAIL_LINES:]]
+            lines = [f"last try: {result}".encode(), *said.splitlines()[-_CHECK_TAIL_LINES:]]
             self._show(b"".join(b"[ready] %s\n" % line for line in lines))
         raise _worded(self.error, "before it was ready") if self.error else TaskError("was stopped")
 
@@ -163,7 +163,7 @@ class ServiceExecutor:
         if service and service.is_kept and not service.error:
             service.attempt = attempt
             if service.definition == definition and not service.gone.is_set():
-                return Execution("", left_processes=True)
+                return Execution("", left_processes=True, seconds=0.0)
             attempt.host.notice(f"restarting service '{attempt.name}'")
         if service:
             service.stop(Stop.TERMINATE)
