@@ -123,14 +123,15 @@ def test_a_local_cluster_goes_with_its_coordinator(on_loopback, project, number)
 
 @pytest.mark.parametrize("mine", ["mine", None])
 def test_a_result_from_the_cluster_is_what_a_local_run_would_give(own_dask, project, monkeypatch, mine):
-    own_dask.add_worker("only", env={"MODE": "workers"})
+    own_dask.add_worker("only", env={"MODE": "workers", "LOGNAME": "worker"})
     if mine:
         monkeypatch.setenv("MODE", mine)
     project.write("read.sh", 'echo "$MODE" > "$1"')
     scripts = {"named": "{ printenv MODE || echo; } > named", "hidden": "sh read.sh hidden"}
+    scripts["machine"] = "echo $LOGNAME > machine"
     project.tasks({name: {"run": run, "inputs": [], "outputs": [name]} for name, run in scripts.items()})
     assert project.run("--cluster", own_dask.address).code == 0
-    assert project.run().started == []
+    assert project.run().started == ["machine"]
     assert project.read("named") == project.read("hidden") == f"{mine or ''}\n"
 
 

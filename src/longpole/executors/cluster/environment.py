@@ -11,6 +11,9 @@ from typing import Final
 
 import dask
 
+from longpole.model.accesses import Accesses
+from longpole.model.spec import Command, TaskSpec
+
 # These describe a machine, so a command gets its worker's.
 _OF_THE_MACHINE: Final = re.compile(
     r"PATH|HOME|PWD|OLDPWD|HOSTNAME|USER|LOGNAME|SHELL|SHLVL|TMPDIR|_|CUDA_VISIBLE_DEVICES|VIRTUAL_ENV"
@@ -29,3 +32,12 @@ def changes_on_worker(coordinators: Mapping[str, str], *, cacheable: bool) -> di
     nannys = {"PYTHONHASHSEED": "6640", **dask.config.get("distributed.nanny.pre-spawn-environ")}
     unset = (name for name, text in own.items() if cacheable or text == str(nannys.get(name)))
     return {**dict.fromkeys(unset), **coordinators}
+
+
+def with_machine_variables(accesses: Accesses, spec: TaskSpec) -> Accesses:
+    """Adds this worker's values of those that a command names, so that its result is keyed on what it got."""
+    if not isinstance(spec.action, Command):
+        return accesses
+    given = {*spec.action.env, *["CUDA_VISIBLE_DEVICES"] * ("gpu" in spec.traits.resources)}
+    named = filter(_OF_THE_MACHINE.fullmatch, set(re.findall(r"\w+", spec.action.script)) - given)
+    return accesses._replace(variables={name: os.environ.get(name) for name in named})

@@ -18,7 +18,7 @@ from xxhash import xxh3_128_digest
 from longpole.core.errors import TaskError
 from longpole.executors.cluster import messages
 from longpole.executors.cluster.connection import start_loop
-from longpole.executors.cluster.environment import changes_on_worker
+from longpole.executors.cluster.environment import changes_on_worker, with_machine_variables
 from longpole.executors.cluster.messages import Header, Refused, Report, RunInfo, WorkerInfo
 from longpole.executors.cluster.projects import Imports, WorkingFolder
 from longpole.executors.cluster.worker_attempt import WorkerAttempt, route_prints
@@ -285,7 +285,8 @@ class _WorkerSession(WorkerPlugin):
             report = Report(time.monotonic() - began, shipping.dump_error(error, known.token_of))
         if execution.usage or execution.accesses:
             here = os.path.realpath(self.run.project.root)
-            accesses = execution.accesses and execution.accesses.moved(here, self.run.real_root)
+            if accesses := execution.accesses:
+                accesses = with_machine_variables(accesses.moved(here, self.run.real_root), attempt.job)
             report = report._replace(measured=pickle.dumps((execution.usage, accesses)))
         return report._replace(left_processes=execution.left_processes), result
 
