@@ -132,6 +132,19 @@ def test_a_python_failure_shows_its_traceback(project):
     assert "line 4, in train" in text and "return 1 / 0" in text and "executors" not in text
 
 
+def test_a_call_is_shown_with_its_arguments_and_its_history_follows_them(project):
+    project.write(
+        "flow.py",
+        "import longpole\n@longpole.task\ndef train(rate): return 1 / rate\n"
+        "def pipeline(rates): return [train(int(rate)) for rate in rates.split()]\n",
+    )
+    lines = project.cli("run", "-f", "flow.py", "rates=5 0").stderr
+    assert "ok train@0 [rate=5] (" in lines and "task 'train@1' [rate=0] failed: ZeroDivisionError" in lines
+    assert "train@1 [rate=0]: ZeroDivisionError" in output(project, "report", "-f", "flow.py")
+    assert "train@0 [rate=5]" in output(project, "history", "-f", "flow.py")
+    assert project.plan("-f", "flow.py", "rates=7 5")["guesses"] == ["train@0"]
+
+
 def test_github_gets_a_summary_of_the_step(project):
     bad = {"run": "echo '</pre>*oops*'; exit 3", "needs": "kept"}
     project.tasks(

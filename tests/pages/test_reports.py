@@ -204,9 +204,9 @@ def test_a_long_chain_folds_by_wave():
 def test_output_reads_as_on_a_terminal():
     assert readable("10%\r100%\r\n\x1b[1;31mno\x1b[0m\tgood\x00\n") == "100%\nno      good\\x00"
     tail = readable("".join(f"line {number}\n" for number in range(100_000)))
-    assert tail.startswith("…\nline 99940\n")
+    assert tail.startswith("…\nline 99800\n")
     assert tail.endswith("line 99999")
-    assert len(readable("x" * 1_000_000)) < 7_000
+    assert len(readable("x" * 1_000_000)) < 13_000
 
 
 def test_a_plan_in_a_notebook():

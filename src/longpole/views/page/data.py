@@ -18,8 +18,8 @@ from longpole.views.wording import cache_hits
 
 Fields = dict[str, Any]
 
-_MOST_LINES: Final = 60
-_MOST_CHARACTERS: Final = 6_000
+_MOST_LINES: Final = 200
+_MOST_CHARACTERS: Final = 12_000
 
 
 def plan_data(
