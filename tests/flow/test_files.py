@@ -9,13 +9,69 @@ def make(path, **more):
     return {"run": f"touch {path}", "outputs": path, **more}
 
 
-def test_an_exact_input_selects_its_maker_and_a_glob_only_orders(project):
+def test_an_exact_input_selects_its_maker(project):
+    project.tasks({"exact": {"inputs": "./gen//a.c", **OK}, "gen": make("gen/a.c")})
+    assert project.run("exact").started == ["gen", "exact"]
+
+
+@pytest.mark.parametrize(
+    ("reader", "maker", "started"),
+    [
+        ({"inputs": "gen/*.c"}, {"inputs": []}, ["gen", "t"]),
+        ({"inputs": "gen"}, {"inputs": []}, ["gen", "t"]),
+        ({"inputs": "gen/*.c", "needs": "gen"}, {}, ["gen", "t"]),
+        ({"inputs": "gen/*.c", "after": "gen"}, {}, ["t"]),
+        ({"inputs": "gen/*.c"}, {}, None),
+        ({"inputs": "gen/*.c"}, {"inputs": [], "cache": False}, None),
+        ({"inputs": "**/*.c"}, {"inputs": []}, ["t"]),
+        ({"inputs": "."}, {}, ["t"]),
+        ({"inputs": "gen/*.c"}, {"needs": "t"}, ["t"]),
+        ({"inputs": "gen/*.c"}, {"inputs": [], "after": "t"}, ["t"]),
+        ({"foreach": {"f": {"glob": "gen/*.c"}}}, {"inputs": []}, ["gen", "t@gen/a.c"]),
+    ],
+)
+def test_a_glob_selects_a_cacheable_maker_and_must_name_another(project, reader, maker, started):
+    project.tasks({"t": reader | OK, "gen": make("gen/a.c", **maker)})
+    run = project.run("t", "--policy", "fifo")
+    assert run.started == (started or [])
+    assert started or (run.code == 2 and "add `needs: gen`" in run.stderr and "`after: gen`" in run.stderr)
+
+
+def test_a_glob_selects_only_the_run_time_instances_that_it_matches(project):
+    each = {"s": {"from": "list"}}
     project.tasks(
-        {"exact": {"inputs": "./gen//a.c", **OK}, "glob": {"inputs": "gen/*.c", **OK}, "gen": make("gen/a.c")}
+        {
+            "list": {"run": "echo a; echo b"},
+            "fetch": {"foreach": each, **make("raw/$s.csv", inputs=[])},
+            "parse": {"foreach": each, "inputs": "raw/$s.*", "run": "test -e raw/$s.csv"},
+            "one": {"inputs": "raw/b*", "run": "test -e raw/b.csv"},
+        }
     )
-    assert project.run("exact", "--force").started == ["gen", "exact"]
-    assert project.run("glob", "--force").started == ["glob"]
-    assert project.run("glob", "gen", "--force", "--policy", "fifo").started == ["gen", "glob"]
+    assert project.run("parse@a", "--policy", "fifo").started == ["list", "fetch@a", "parse@a"]
+    assert project.run("one", "--policy", "fifo").started == ["list", "fetch@b", "one"]
+
+
+def test_the_reader_of_a_glob_is_the_final_task(project):
+    project.tasks({"link": {"inputs": "*.o", **OK}, "cc": make("a.o", inputs=[])}, default=[])
+    assert project.run().started == ["cc", "link"]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "code", "advice"),
+    [
+        ("app.ts", 2, "web/app.ts"),
+        ("*.ts", 0, "web/*.ts"),
+        ("package.json", 0, "web/package.json"),
+        (["package.json", "web/*.ts"], 0, None),
+        ("**/*.ts", 0, None),
+    ],
+)
+def test_inputs_that_look_relative_to_the_cwd(project, inputs, code, advice):
+    for path in ("package.json", "web/package.json", "web/app.ts"):
+        project.write(path, "")
+    project.tasks({"t": {"cwd": "web", "inputs": inputs, **OK}})
+    run = project.run()
+    assert run.code == code and (f"so write '{advice}'" in run.stderr if advice else not run.stderr)
 
 
 def test_an_exclusion_removes_the_edge(project):
@@ -124,7 +180,7 @@ def test_python_tasks_have_the_same_edges_and_conflicts(project):
 @pytest.mark.parametrize(
     ("task", "says"),
     [
-        ({"inputs": "*.o"}, "add `needs: compile`"),
+        ({"foreach": {"f": {"glob": "*.o"}}}, "add `needs: compile`"),
         ({"inputs": "*.o", "after": "compile"}, None),
         ({"inputs": "*.o", "needs": "compile"}, None),
         ({"inputs": "scr/*.c"}, "'scr', which does not exist"),
@@ -163,4 +219,4 @@ def test_an_inherited_variable_that_a_param_hides_is_no_part_of_the_key(project)
 def test_looking_also_says_that_the_default_leaves_out_a_globs_maker(project, command):
     project.tasks({"compile": make("a.o"), "link": {"inputs": "*.o", **OK}}, default="link")
     done = project.cli(command)
-    assert done.returncode == 0 and done.stderr.count("add `needs: compile`") == 1
+    assert done.returncode == 2 and done.stderr.count("add `needs: compile`") == 1

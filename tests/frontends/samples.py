@@ -13,6 +13,7 @@ observe: false
 ignore: shared.log
 ignore_env: [RUN_ID]
 remote: s3://bucket/cache
+include: [packages/*]
 x-shared: &shared {retries: 2, retry_delay: 250ms}
 tasks:
   compile:

@@ -19,6 +19,7 @@ def test_the_table_the_declarations_and_the_sample_have_the_same_keys():
     keys = keys_of(EVERY_KEY)
     assert set(keys) == set(TOP_KEYS)
     declared = {key for key in dir(Declaration) if key[0] != "_" and not callable(getattr(Declaration, key))}
+    declared.remove("package")  # No file says it.
     assert {key for task in keys["tasks"].values() for key in task} == set(TASK_KEYS) == declared
 
 
@@ -33,7 +34,7 @@ def test_top_level_keys_survive_the_store():
         {"CITY": "Łódź"},
         "sh",
     )
-    assert list(pipeline.tasks) == ["compile", "test", "pick"]
+    assert list(pipeline.tasks) == ["compile", "test", "web", "pick"]
 
 
 @pytest.mark.parametrize(("line", "meaning"), MEANINGS)
@@ -60,7 +61,7 @@ def test_a_key_means_what_it_says(line, meaning):
     ],
 )
 def test_places(place, text):
-    line, column = parse_pipeline(EVERY_KEY.encode(), "f.yaml").position(place)
+    line, column = parse_pipeline(EVERY_KEY.encode(), "f.yaml").locate(place)[1:]
     assert EVERY_KEY.splitlines()[line - 1][column - 1 :].startswith(text)
 
 
@@ -118,4 +119,4 @@ def test_json(indent, ascii_only):
     assert keys_of(source) == {"tasks": {"😀": {"run": run, "retries": 2, "always": True, "cost": 1e-05}}}
     column = source.index('"cost"') - source.rfind("\n", 0, source.index('"cost"'))
     if ascii_only:
-        assert parse_pipeline(source.encode(), "f").position(("tasks", "😀", "cost"))[1] == column
+        assert parse_pipeline(source.encode(), "f").locate(("tasks", "😀", "cost"))[2] == column

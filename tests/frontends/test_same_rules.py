@@ -108,6 +108,14 @@ def test_the_keys_about_the_cache_and_services_reach_the_spec(compiled):
     assert list(made.dotenv) == [".env"]
 
 
+def test_dotenv_files_add_variables_and_a_later_one_wins(compiled, tmp_path):
+    (tmp_path / "a.env").write_text("ONE=a\nTWO=a\nOWN=a\n")
+    (tmp_path / "b.env").write_text("TWO=b\n")
+    program = compiled(t={"dotenv": ["a.env", "missing.env", "b.env"], "env": {"OWN": "t"}})
+    command = spec(program, "t").command("t", {})
+    assert (command.env, set(command.shared)) == ({"ONE": "a", "TWO": "b", "OWN": "t"}, {"ONE", "TWO"})
+
+
 def test_a_version_follows_the_command(compiled):
     one, same, other = (spec(compiled(t=keys), "t").version() for keys in ({}, {"retries": 1}, {"run": "y"}))
     assert one == same != other

@@ -33,6 +33,10 @@ def _main(argv: list[str]) -> int:
         complete()
     try:
         args = parse(argv)
+        if {"words", "task"} & vars(args).keys():
+            from longpole.cli.in_package import name_in_full
+
+            name_in_full(args, argv[0])
         module, _, function = args.handler.partition(":")
         status: int = getattr(__import__(f"longpole.{module}", fromlist=[function]), function)(args)
         sys.stdout.flush()

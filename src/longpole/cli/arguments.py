@@ -17,12 +17,17 @@ def open_project(args: Namespace, *, read_only: bool = True) -> Project:
     return Project(args.file, read_only=read_only, notice=warn)
 
 
+def is_param(word: str) -> bool:
+    name, equals, _ = word.partition("=")
+    return bool(equals) and name.replace("-", "_").isidentifier()
+
+
 def request_of(args: Namespace) -> Request:
     targets: list[str] = []
     params: dict[str, str] = {}
     for word in args.words:
-        name, equals, value = word.partition("=")
-        if not (equals and name.replace("-", "_").isidentifier()):
+        name, _, value = word.partition("=")
+        if not is_param(word):
             targets.append(word)
         elif params.setdefault(name, value) != value:
             raise UsageError(f"param '{name}' is given twice, as '{params[name]}' and '{value}'")

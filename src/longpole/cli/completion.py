@@ -1,5 +1,6 @@
 """Shell completion. The script only hands the line to `longpole`, so it never goes out of date."""
 
+import os
 from argparse import Namespace
 from typing import Any, Final, cast
 
@@ -42,7 +43,7 @@ def _candidates(*, action: Any, parsed_args: Namespace, prefix: str, **_: object
                 names |= {f"{name}=": printable(f"param, by default {text}") for name, text in params.items()}
     except UsageError:
         return {}
-    return {name: text for name, text in names.items() if name.isprintable()}
+    return {name: text for name, text in names.items() if printable(name) == name}
 
 
 def _task_names(project: Project, *, with_instances: bool) -> dict[str, str]:
@@ -51,4 +52,12 @@ def _task_names(project: Project, *, with_instances: bool) -> dict[str, str]:
     if not project.is_python:
         for name, task in project.pipeline.tasks.items():
             names[name] = printable(task.description.strip().partition("\n")[0])
-    return names
+    if not project.package:
+        return names
+    # In a package, its own tasks go by their bare names, and those of the root need the way up.
+    own, up = f"{project.package}:", f"{os.path.relpath('.', project.package)}:"
+    folders = project.pipeline.packages
+    return {
+        name.removeprefix(own) if name.partition(":")[0] in folders else up + name: text
+        for name, text in names.items()
+    }

@@ -6,7 +6,7 @@ from argparse import Namespace
 from typing import Final
 
 from longpole.core.errors import UsageError
-from longpole.project.project import FILE_NAMES
+from longpole.frontends.pipeline.packages import FILE_NAMES
 
 _STARTER: Final = """\
 # `longpole plan` predicts a run of this file, and `longpole run` runs it.

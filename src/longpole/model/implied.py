@@ -17,7 +17,14 @@ class Implied(NamedTuple):
     requires: list[str]  # The only makers of exact inputs.
     needs: list[str]  # Where several declare one exact input. They may be on different branches.
     reads: list[Makers]
+    wanted: list[Makers]  # Those of `reads` that a run must not leave out.
     unmade: list[tuple[str, list[str]]]  # Inputs with no known maker, and the families that may yet get one.
+
+
+def only_orders(pattern: str, package: str) -> bool:
+    """Whether an input is `.` or starts with `**`. It matches too much to say what must be made first."""
+    names, own = paths.split(pattern), paths.split(paths.escape(package))
+    return names[: len(own)] == own and names[len(own) : len(own) + 1] in ((), (paths.DEEP,))
 
 
 class Producers:
@@ -44,12 +51,14 @@ class Producers:
         if files.writes:
             self._edits.add(files.edits, name)
 
-    def implied(self, name: str, family: str, inputs: Sequence[str]) -> Implied:
-        found = Implied([], [], [], [])
+    def implied(self, name: str, family: str, inputs: Sequence[str], package: str = "") -> Implied:
+        found = Implied([], [], [], [], [])
         for pattern, excluded in paths.includes(inputs):
             makers, writers = self.makers(pattern, excluded)
             for group in writers:
                 found.reads.append(self._for_reader(group, name, family))
+                if group.surely and not only_orders(pattern, package):
+                    found.wanted.append(found.reads[-1])
             if not makers:
                 found.unmade.append((pattern, []))
             elif not (tasks := [maker for maker in makers if maker in self._families]):

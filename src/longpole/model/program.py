@@ -85,7 +85,10 @@ class Program:
 
     settings = Settings()
 
-    # The files that it was read from, and the patterns of each `glob` that one of its families fans out over.
+    # The params, `dotenv` files and top-level `env` that it was given.
+    variables: Sequence[Mapping[str, str]] = ()
+
+    # The files that it was read from, and patterns for the others that decide which tasks it has.
     sources: Sequence[str] = ()
     globs: Sequence[Sequence[str]] = ()
 

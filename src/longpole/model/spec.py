@@ -6,7 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from longpole.core.retry import NO_RETRY, RetryPolicy
 from longpole.core.traits import PLAIN, Traits
-from longpole.files.paths import from_root, holds_root
+from longpole.files.paths import escape, from_root, holds_root, split
 from longpole.model.functions import version_of
 
 # The value of each task that has one, by name. A command's value is a `str`.
@@ -53,13 +53,15 @@ class Files(NamedTuple):
         """What the task writes in the project itself. An isolated one writes only to its copy."""
         return () if self.isolated else self.writes
 
-    def fault(self, root: str) -> tuple[str, str] | None:
+    def fault(self, root: str, package: str = "") -> tuple[str, str] | None:
         """The key at fault, and the rest of a sentence about the task."""
         if self.isolated and self.writes and not self.outputs:
             return "isolated", "is isolated and has no outputs, so what it writes would be lost"
         for output in self.outputs:
             if holds_root(root, output):
                 return "outputs", f"has the output '{output}', which covers the whole project folder"
+            if package and split(output) in (own := split(escape(package)), (*own, "*")):
+                return "outputs", f"has the output '{output}', which covers the whole folder of its package"
         return None
 
     def tidied(self, root: str) -> "Files":

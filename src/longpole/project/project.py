@@ -1,6 +1,5 @@
 """A pipeline file and its state folder: what the command line and the MCP server work on."""
 
-import marshal
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -9,22 +8,32 @@ from typing import Final, Self
 from longpole.core.errors import UsageError, suggest
 from longpole.core.graph import Graph
 from longpole.core.ids import TaskId
-from longpole.files.packing import digest_of
+from longpole.files import paths
 from longpole.frontends.pipeline.declarations import Pipeline
+from longpole.frontends.pipeline.packages import FILE_NAMES, add_packages, file_in, included, included_files
 from longpole.model.program import Program, Request
+from longpole.project.parsed import ParsedFiles
 from longpole.store.state import Store
 
-FILE_NAMES: Final = ("longpole.yaml", "longpole.yml")
 _LARGEST_FILE: Final = 256 * 2**20  # Each format has its own, lower limit. This one spares reading the file.
 
 
 class Project:
-    """`file` is found from the current folder upward if it is None. With `read_only` nothing on disk changes."""
+    """`file` is found from the current folder upward if it is None. With `read_only` nothing on disk changes.
 
-    def __init__(self, file: str | None, *, read_only: bool, notice: Callable[[str], None]) -> None:
-        self.shown_path = _find_file() if file is None else file
+    If a file in a folder above includes it, the project is that one, and `package` is where `file` lies in it.
+    """
+
+    def __init__(
+        self, file: str | None, *, read_only: bool, notice: Callable[[str], None], alone: bool = False
+    ) -> None:
+        nearest = _find_file() if file is None else file
+        self.shown_path = nearest if alone else _outermost(nearest)
         self.path = os.path.abspath(self.shown_path)
         self.root = os.path.dirname(self.path)
+        self.package = (
+            "" if self.shown_path == nearest else os.path.relpath(os.path.dirname(nearest) or ".", self.root)
+        )
         self.is_python = self.path.endswith(".py")
         self.state_folder = os.path.abspath(
             os.environ.get("LONGPOLE_DIR") or os.path.join(self.root, ".longpole")
@@ -65,17 +74,28 @@ class Project:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        """The parsed file. It is kept in the store, since even importing a YAML parser is slow."""
-        installation = __file__, os.stat(__file__).st_ctime_ns, marshal.version
-        key = digest_of((self._data, self.shown_path, installation))
-        if kept := self.store.recall(key):
-            return Pipeline.from_plain(marshal.loads(kept))
-        from longpole.frontends.pipeline.parser import parse_pipeline
-
-        pipeline = parse_pipeline(self._data, self.shown_path)
+        """With its packages."""
+        parsed = ParsedFiles(self.store)
+        pipeline = parsed.parse(self._data, self.shown_path)
+        if pipeline.include:
+            add_packages(pipeline, self.root, lambda path: parsed.parse(read_file(path), path, is_root=False))
         if not self._read_only:
-            self.store.remember(key, marshal.dumps(pipeline.to_plain()))
+            parsed.save()
         return pipeline
+
+    def includes(self, folder: str) -> bool:
+        """Whether the folder, from the root, is one of its packages, even if another of them has a mistake."""
+        if b"include" not in self._data:
+            return False
+        own = ParsedFiles(self.store).parse(self._data, self.shown_path)
+        try:
+            is_direct = any(folder == other for _, other in included(own, self.root))
+            return is_direct or folder in self.pipeline.packages
+        except UsageError:
+            return any(
+                paths.matches([pattern], f"{folder}/{FILE_NAMES[0]}")
+                for pattern in included_files(own, self.root, "")
+            )
 
     def program_to_run(self, request: Request) -> Program:
         if self.recorded_workflow is not None:
@@ -112,7 +132,10 @@ class Project:
     def declared_descriptions(self, names: Iterable[str]) -> dict[str, str]:
         """From a pipeline file. An instance has its family's."""
         tasks = self.pipeline.tasks
-        declared = ((name, tasks.get(name) or tasks.get(TaskId.parse(name).family)) for name in names)
+        declared = (
+            (name, next(filter(None, map(tasks.get, [name, *TaskId.parse(name).prefixes()])), None))
+            for name in names
+        )
         return {name: task.description for name, task in declared if task and task.description}
 
     def _compile(self, request: Request, *, assume: bool) -> Program:
@@ -160,12 +183,25 @@ def _find_file() -> str:
     except FileNotFoundError:
         raise UsageError("the current folder no longer exists") from None
     while True:
-        found = [path for name in FILE_NAMES if os.path.lexists(path := os.path.join(folder, name))]
-        if len(found) > 1:
-            raise UsageError(f"{folder} has both {' and '.join(FILE_NAMES)}; remove one, or choose with -f")
-        if found:
-            return os.path.relpath(found[0])
+        if found := file_in(folder):
+            return os.path.relpath(found)
         if folder == (folder := os.path.dirname(folder)):
             raise UsageError(
                 f"no {FILE_NAMES[0]} in this folder or any above it; name a file with -f, or run `longpole init`"
             )
+
+
+def _outermost(file: str) -> str:
+    """The file of the whole project. One that somebody else has put in a shared folder above does not count."""
+    if os.path.basename(file) not in FILE_NAMES or not os.path.isfile(file):
+        return file
+    folder = package = os.path.dirname(os.path.abspath(file))
+    while folder != (folder := os.path.dirname(folder)):
+        outer = file_in(folder)
+        if outer and os.path.isfile(outer) and os.stat(outer).st_uid in (os.getuid(), os.stat(file).st_uid):
+            with Project(
+                os.path.relpath(outer), read_only=True, notice=lambda _: None, alone=True
+            ) as project:
+                if project.includes(os.path.relpath(package, folder)):
+                    file, package = project.shown_path, folder
+    return file

@@ -112,7 +112,7 @@ class Launcher:
             self._starting.discard(attempt)
 
     def _environment(self, attempt: Attempt, command: Command, folder: str) -> dict[bytes, bytes]:
-        variables: dict[str, str | None] = {"PWD": folder}
+        variables: dict[str, str | None] = {"PWD": folder, "LONGPOLE_ROOT": attempt.root or attempt.host.root}
         if attempt.root:  # The copy may lie inside the project's repository, which git would find and change.
             variables["GIT_CEILING_DIRECTORIES"] = os.path.dirname(attempt.root)
         if command.env:

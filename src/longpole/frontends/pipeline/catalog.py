@@ -1,6 +1,6 @@
 """Every task, family and known instance of a pipeline, whether selected or not, and what a name stands for."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Final
 
@@ -8,68 +8,46 @@ from longpole.core.errors import GraphError, some_names, unknown_branch
 from longpole.core.graph import MOST_TASKS
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
-from longpole.files.walk import glob
-from longpole.frontends.pipeline.declarations import Declaration
-from longpole.frontends.pipeline.fan_out import (
-    MOST_INSTANCES,
-    BadFanOut,
-    ForEach,
-    Row,
-    listed_count,
-    named_rows,
-    variables_of,
-    with_params,
-)
-from longpole.frontends.pipeline.instance import Instance, Scope
+from longpole.frontends.pipeline.family import Family
+from longpole.frontends.pipeline.fan_out import MOST_INSTANCES, BadFanOut, Choices, Row, listed_count
+from longpole.frontends.pipeline.instance import Instance
 from longpole.frontends.pipeline.problems import Problems, placed
-from longpole.frontends.pipeline.variables import Text, Unknown, joined
+from longpole.frontends.pipeline.scope import Scope
+from longpole.frontends.pipeline.variables import Pieces, Text, is_known, joined
 from longpole.model.builder import Makers
 from longpole.model.implied import Producers
 from longpole.model.spec import Files
 
 LastRows = Mapping[str, Sequence[Row]]
 
-UNKNOWN_ITEM: Final = "?"
+_MOST_LISTED: Final = 5
 
 
 class BadName(Exception):
     """The message is a noun phrase, such as "unknown task 'x'"."""
 
 
-class Family:
-    """If its items come during the run it has a *step*: a task of its name, which adds the instances."""
+class Matches:
+    """What a pattern names. Like a family, it is live if any of it is."""
 
-    def __init__(self, name: str, task: Declaration, foreach: ForEach, scope: Scope) -> None:
+    def __init__(self, name: str, pattern: str, targets: "Sequence[str | Family]") -> None:
         self.name = name
-        self.task = task
-        self.foreach = foreach = with_params(foreach, scope.params) if scope.params else foreach
-        self.has_step = False
-        self.assumed = False  # Its items are a guess, since the program is only studied.
-        row: dict[str, Text] = dict.fromkeys(variables_of(foreach), ("", Unknown("*"), ""))
-        first = Instance(name, name, task, row, scope)
-        self.lists: dict[str, str] = {}  # By variable, the task whose value lists its items.
-        self.globs: dict[str, list[str]] = {}
-        for var, (kind, texts) in foreach.items() if isinstance(foreach, dict) else ():
-            if kind == "from":
-                self.lists[var] = joined(first.reference(texts[0], "foreach", var))
-            elif kind == "glob":
-                self.globs[var] = first.patterns("foreach", texts)
-                included = [pattern for pattern, _ in paths.includes(self.globs[var])]
-                row[var] = "", Unknown(included[0].rstrip("/") if len(included) == 1 else "**/*"), ""
-            if kind != "list" and not all(
-                isinstance(first.filled(text, "foreach", var), str) for text in texts
-            ):
-                first.fault(("foreach", var), f"'{var}' cannot depend on another variable of foreach")
-        self.prototype = Instance(name, name, task, row, scope) if self.globs else first
-        self.prototype.faults = first.faults
+        self.pattern = pattern
+        self.targets = targets
 
 
 # Text names a task, an instance or the step of a family. A `Family` stands for all its instances.
-Target = str | Family
+Target = str | Family | Matches
+Port = tuple[Target, str | None]  # With the branch that it names, if any.
 
 
 def name_of(target: Target) -> str:
     return target if isinstance(target, str) else target.name
+
+
+def parts_of(targets: Iterable[Target]) -> Iterator[str | Family]:
+    for target in targets:
+        yield from target.targets if isinstance(target, Matches) else (target,)
 
 
 class Catalog:
@@ -78,32 +56,37 @@ class Catalog:
     def __init__(
         self, scope: Scope, last_rows: Callable[[], LastRows], problems: Problems, *, assume: bool
     ) -> None:
+        self.scope = scope
+        self.members = scope.members
+        self.instances: dict[str, Instance] = {}
+        self.families: dict[str, Family] = {}
+        self.assumptions: dict[str, str] = {}
         self._problems = problems
         self._last_rows = cache(last_rows)
         self._last_outputs: dict[str, Producers] = {}
-        self.scope = scope
-        self.instances = scope.instances
-        self.members = scope.members
-        self.families: dict[str, Family] = {}
-        self.assumptions: dict[str, str] = {}
+        self._matches: dict[tuple[Pieces, str], Matches] = {}
         for name, task in scope.pipeline.tasks.items():
             if task.foreach is None:
-                self.instances[name] = Instance(name, name, task, {}, scope)
+                self._add(Instance(name, name, task, {}, scope))
             else:
                 self.families[name] = Family(name, task, task.foreach, scope)
-        listed = [family for family in self.families.values() if not (family.lists or family.globs)]
+        listed = [family for family in self.families.values() if family.is_listed]
         self._refuse_too_many(listed)
         for family in listed:
-            self._expand_at_once(family, {})
+            self._expand_at_once(family)
         for family in self.families.values():
             if family.name in self.members:
                 continue
-            if not (family.lists or self._waits(family) or self.glob_writers(family)):
-                self._expand_at_once(family, self.matches(family))
+            if not self._must_wait(family):
+                self._expand_at_once(family)
             elif assume:
-                self._assume(family, self._last_rows().get(family.name))
+                self._assume(family)
             else:
                 family.has_step = True
+        if len(listed) < len(self.families):
+            vars(self).pop(
+                "producers", None
+            )  # The globs of prototypes that are done with would slow every search.
 
     @cached_property
     def producers(self) -> Producers:
@@ -112,7 +95,7 @@ class Catalog:
             if instance.files:
                 producers.add(name, instance.key, instance.files)
         for name, family in self.families.items():
-            if (family.lists or family.globs) and family.prototype.files:
+            if self.is_open(name) and family.prototype.files:
                 producers.add(name, None, family.prototype.files)
         return producers
 
@@ -120,7 +103,17 @@ class Catalog:
         """For a family, its prototype."""
         return self.instances.get(name) or self.families[name].prototype
 
-    def is_awaited(self, name: str) -> bool:
+    def instances_of(self, key: str) -> list[Instance]:
+        """A prototype stands for a family that has no instances."""
+        return [*map(self.instances.__getitem__, self.members.get(key, ()))] or [self.instance(key)]
+
+    def everything(self) -> Iterable[Instance]:
+        """In order of declaration."""
+        if not self.families:
+            return self.instances.values()
+        return (instance for key in self.scope.pipeline.tasks for instance in self.instances_of(key))
+
+    def is_awaited(self, name: Target) -> bool:
         """Whether it is a family whose step has yet to add its instances."""
         return name in self.families and name not in self.members
 
@@ -128,56 +121,55 @@ class Catalog:
         """Whether it is a family that may have instances other than those known."""
         return name in self.families and (name not in self.members or self.families[name].assumed)
 
-    def glob_writers(self, family: Family) -> list[Makers]:
-        """The other tasks that could write where the family's globs look."""
+    def makers_of(self, family: Family, patterns: Iterable[Sequence[str]]) -> list[Makers]:
+        """The other tasks that could write where a family looks for its items."""
         found = []
-        for patterns in family.globs.values():
-            for pattern, excluded in paths.includes([pattern.rstrip("/") for pattern in patterns]):
-                makers, writers = self.producers.makers(pattern, excluded)
-                for group in (Makers(makers, True), *writers, *self.producers.editors(pattern)):
+        for group in patterns:
+            for pattern, excluded in paths.includes([pattern.rstrip("/") for pattern in group]):
+                exact, others = self.producers.makers(pattern, excluded)
+                for makers in (Makers(exact, True), *others, *self.producers.editors(pattern)):
                     found.append(
-                        group.without(name for name in group.names if self.key_of(name) == family.name)
+                        makers.without(name for name in makers.names if self.key_of(name) == family.name)
                     )
-        return [group for group in found if group.names]
+        return [makers for makers in found if makers.names]
 
-    def matches(self, family: Family) -> dict[str, list[str]]:
-        """What the family's globs match now, less its own outputs from an earlier run."""
-        items = {var: glob(self.scope.root, patterns) for var, patterns in family.globs.items()}
-        outputs = family.prototype.files.outputs if family.prototype.files else ()
-        for var, found in items.items():
-            if outputs and any(paths.matches(outputs, path) for path in found):
-                made = self._made_from_others(family, var, found)
-                items[var] = [path for path in found if path not in made]
-        return items
+    def table_makers(self, family: Family) -> list[Makers]:
+        """A file that a family's outputs only look like is taken for a source, unless it is missing."""
+        if family.table is None:
+            return []
+        found = [makers for makers in self.makers_of(family, [[family.table]]) if makers.surely]
+        if self.producers.exists(family.table):
+            found = [makers.without(makers.names.keys() - self.instances.keys()) for makers in found]
+        return [makers for makers in found if makers.names]
 
-    def expand(self, family: Family, items: Mapping[str, Sequence[str]]) -> list[Instance]:
+    def expand(self, family: Family, found: Mapping[str, Choices]) -> list[Instance]:
         """Adds the instances that are not there yet, and returns them. Raises `BadFanOut`."""
-        rows = named_rows(family.name, family.foreach, items)
-        if len(self.instances) + len(rows) > MOST_TASKS:
+        made = family.instances(found)
+        if len(self.instances) + len(made) > MOST_TASKS:
             raise BadFanOut(f"would take the pipeline past the limit of {MOST_TASKS:,} tasks")
-        for name in rows:
+        for name in (instance.name for instance in made):
             if (name in self.instances or name in self.families) and self.key_of(name) != family.name:
                 raise BadFanOut(f"has an instance '{name}', and another task has that name")
-        key, task, known = family.name, family.task, self.instances
-        added = [
-            Instance(name, key, task, row, self.scope) for name, row in rows.items() if name not in known
-        ]
-        self.members.setdefault(key, []).extend(added)
+        added = [instance for instance in made if instance.name not in self.instances]
+        self.members.setdefault(family.name, []).extend(instance.name for instance in added)
         for instance in added:
-            known[instance.name] = instance
-            if instance.files and not instance.faults and "producers" in vars(self):
-                self.producers.add(instance.name, key, instance.files)
+            self._add(instance)
+        if "index" in vars(self.scope):
+            self.scope.index.forget(family.name)
         return added
 
     def made_last_time(self, family: Family, pattern: str) -> bool:
         if family.name not in self._last_outputs:
             self._last_outputs[family.name] = made = Producers(self.scope.root)
             for row in self._last_rows().get(family.name, ()):
-                made.add(family.name, None, Files(outputs=self._outputs_for(family, row)))
+                made.add(family.name, None, Files(outputs=family.outputs_for(row)))
         return bool(self._last_outputs[family.name].makers(pattern)[0])
 
     def key_of(self, name: str) -> str:
         return self.instances[name].key if name in self.instances else name
+
+    def keys_of(self, targets: Iterable[Target]) -> Iterator[str]:
+        return map(self.key_of, map(name_of, parts_of(targets)))
 
     def family_of(self, name: str) -> Family | None:
         while name := name.rpartition("@")[0]:
@@ -185,28 +177,64 @@ class Catalog:
                 return self.families[name]
         return None
 
-    def everything(self) -> Iterator[Instance]:
-        """In order of declaration. A prototype stands for a family that has no instances."""
-        if not self.families:
-            yield from self.instances.values()
-            return
-        for name in self.scope.pipeline.tasks:
-            if name in self.families:
-                yield from self.members.get(name) or [self.families[name].prototype]
-            else:
-                yield self.instances[name]
-
-    def keys_like(self, start: str) -> list[str]:
-        """The tasks and families that a name could belong to, if only its start is known."""
+    def keys_like(self, name: Text) -> list[str]:
+        """The tasks and families that a name could belong to, although parts of it are not known."""
+        start = name if isinstance(name, str) else str(name[0])
         if family := self.family_of(start):
             return [family.name]
-        return [key for key in self.scope.pipeline.tasks if key.startswith(start)]
+        if isinstance(name, str) or is_known(name):
+            return [name] if isinstance(name, str) else [match.key for match in self.scope.matches(name)]
+        # An item may hold a whole name, a branch and all, unless it stands for part of a folder.
+        _, colon, local = joined(name[1:], "@").partition(":")
+        inner = colon + local.replace(".", "@").partition("@")[0]
+        return [key for key in self.scope.pipeline.tasks if key.startswith(start) and inner in key]
 
-    def port(self, name: str, key: str = "") -> tuple[Target, str | None]:
-        """What a name stands for under this key of a task, which may take `task.branch`. Raises `BadName`.
+    def ports(self, name: Text, key: str = "", own: str = "") -> list[Port]:
+        """What a name or pattern stands for under this key of the task `own`. Raises `BadName`."""
+        if isinstance(name, str) or self._find(joined(name)):
+            return [self._port(joined(name), key)]
+        if key == "when":
+            raise BadName(f"the pattern '{joined(name)}', but `when` takes only whole names")
+        if key in ("", "after"):
+            return [(target, None) for target in self._matching(name, own)]
+        # Tasks share the gate of a pattern, unless it would have matched one of themselves.
+        if (shared := (name, own if own in self.keys_like(name) else "")) not in self._matches:
+            targets = self._matching(name, own)
+            if any(map(self.is_awaited, targets)) or (isinstance(targets[0], Family) and not targets[1:]):
+                return [(target, None) for target in targets]
+            self._matches[shared] = Matches(
+                f"{joined(name)} (pattern {len(self._matches)})", joined(name), targets
+            )
+        return [(self._matches[shared], None)]
 
-        The step of a family stands for an instance that it may turn out to have.
-        """
+    def unknown(self, name: str) -> str:
+        if (family := self.family_of(name)) is None:
+            return f"unknown task '{name}'{self._problems.suggest(name, self.scope.pipeline.tasks)}"
+        return f"unknown instance '{name}'{self._among_instances(family, name)}"
+
+    def _among_instances(self, family: Family, typed: str) -> str:
+        names = self.members.get(family.name, [])
+        listed = some_names(names, _MOST_LISTED) or "none"
+        return self._problems.suggest(typed, names) or f"; '{family.name}' has {listed}"
+
+    def _matching(self, pattern: Pieces, own: str) -> list[str | Family]:
+        targets: list[str | Family] = []
+        for key, is_whole, names in self.scope.matches(pattern):
+            family = self.families.get(key)
+            if is_whole:
+                targets += [] if key == own else [family or key]
+            elif self.is_awaited(key):
+                targets.append(key)
+            else:  # A guess at its items says nothing about which it will have.
+                targets += names or ([family] if family and family.assumed else [])
+        if not targets:
+            family = self.family_of(str(pattern[0]))
+            hint = self._among_instances(family, "") if family else ""
+            raise BadName(f"unknown tasks '{joined(pattern)}', which matches nothing{hint}")
+        return targets
+
+    def _port(self, name: str, key: str) -> Port:
+        """The step of a family stands for an instance that it may turn out to have."""
         plain, branch = key != "when", key in ("needs", "when")
         if plain and (target := self._find(name)) is not None:
             return target, None
@@ -221,23 +249,22 @@ class Catalog:
             head, taken = next((split for split in splits if split[1] in branches), (name, None))
             if (plain or taken) and not family.assumed:
                 return family.name, taken
-            if (plain or taken) and self._assume_instance(family, head):
-                return head, taken
+            if (plain or taken) and (choices := family.choices_for(head)):
+                self._expand_at_once(family, choices)
+                if head in self.instances:
+                    return head, taken
         if deciders:
             raise BadName(self._unknown_branch(*deciders[0]))
         if self._find(name) is not None:
             raise BadName(f"'{name}' with no branch; write '{name}.BRANCH' or '{name}.failed', or use needs")
         raise BadName(self.unknown(name if plain or not splits else splits[0][0]))
 
-    def unknown(self, name: str) -> str:
-        family = self.family_of(name)
-        known = self.members.get(family.name, []) if family else ()
-        names = [instance.name for instance in known] if family else self.scope.pipeline.tasks
-        hint = self._problems.suggest(name, names)
-        if family is None:
-            return f"unknown task '{name}'{hint}"
-        listed = some_names([instance.name for instance in known[:5]])
-        return f"unknown instance '{name}'" + (hint or f"; '{family.name}' has {listed or 'none'}")
+    def _add(self, instance: Instance) -> None:
+        self.instances[instance.name] = instance
+        if instance.files:
+            self.scope.outputs[instance.name] = instance.files.outputs
+            if not instance.faults and "producers" in vars(self):
+                self.producers.add(instance.name, instance.key, instance.files)
 
     def _find(self, name: str) -> str | Family | None:
         return name if name in self.instances else self.families.get(name)
@@ -247,67 +274,52 @@ class Catalog:
         return [*own, FAILED_BRANCH]
 
     def _unknown_branch(self, decider: str | Family, branch: str) -> str:
-        name, known = decider.name if isinstance(decider, Family) else decider, self._branches(decider)
+        name, known = name_of(decider), self._branches(decider)
         if isinstance(decider, Family) and branch in decider.task.branches:
             return f"a branch of the family '{name}'; each instance chooses, so write '{name}@ITEM.{branch}'"
         return unknown_branch(name, branch, known)
 
-    def _waits(self, family: Family) -> bool:
-        """Whether other tasks, which may write anywhere, come first."""
+    def _must_wait(self, family: Family) -> bool:
+        """Whether its items are known only once other tasks have run."""
+        if family.lists or self.table_makers(family) or self.makers_of(family, family.globs.values()):
+            return True
+        if not family.globs:
+            return False
+        # The tasks that come first may write anywhere.
         task, files = family.task, family.prototype.files or Files()
         has_sources = any(not isinstance(setting, str) for setting in task.env.values())
         if task.needs or task.after or task.when or task.phase or has_sources:
             return True
-        requires, needs, reads, unmade = self.producers.implied(family.name, family.name, files.inputs or ())
-        return bool(requires or needs or reads or any(set(makers) - {family.name} for _, makers in unmade))
-
-    def _made_from_others(self, family: Family, var: str, found: Sequence[str]) -> set[str]:
-        made: set[str] = set()
-        for row in named_rows(family.name, {var: ("glob", found)}, {}).values():
-            outputs = self._outputs_for(family, row)
-            made.update({paths.literal(output) for output in outputs if paths.is_plain(output)} - {row[var]})
-        return made
-
-    def _outputs_for(self, family: Family, row: Row) -> Sequence[str]:
-        trial = Instance(family.name, family.name, family.task, {**family.prototype.row, **row}, self.scope)
-        return trial.files.outputs if trial.files else ()
+        implied = self.producers.implied(family.name, family.name, files.inputs or ())
+        others = any(set(makers) - {family.name} for _, makers in implied.unmade)
+        return bool(implied.requires or implied.needs or implied.reads or others)
 
     def _refuse_too_many(self, listed: Sequence[Family]) -> None:
         """Before any is made, since a few lines can ask for more than memory holds."""
         counts = {family.name: listed_count(family.foreach) for family in listed}
         if (total := sum(counts.values())) > MOST_INSTANCES:
             error = GraphError(f"the file lists {total:,} instances, past the limit of {MOST_INSTANCES:,}")
-            raise placed(
-                error, self.scope.pipeline, ("tasks", max(counts, key=counts.__getitem__), "foreach")
-            )
+            largest = max(counts, key=counts.__getitem__)
+            raise placed(error, self.scope.pipeline, ("tasks", largest, "foreach"))
 
-    def _expand_at_once(self, family: Family, items: Mapping[str, Sequence[str]]) -> None:
+    def _expand_at_once(self, family: Family, found: Mapping[str, Choices] | None = None) -> None:
         try:
-            self.expand(family, items)
+            self.expand(family, family.choices_now({}) if found is None else found)
         except BadFanOut as error:
-            family.prototype.fault(("foreach",), f"task '{family.name}' {error}")
-            self.members[family.name] = []
+            self._give_up(family, error)
 
-    def _assume(self, family: Family, last: Sequence[Row] | None) -> None:
-        items, source = self.matches(family), "as its glob matches now"
-        for var in [*family.lists, *(var for var, found in items.items() if not found)]:
-            if last is not None and all(var in row for row in last):
-                items[var], source = [row[var] for row in last], "as in its last run"
-            else:
-                items[var], source = [UNKNOWN_ITEM], "since it has not fanned out yet"
+    def _give_up(self, family: Family, error: BadFanOut) -> None:
+        family.prototype.fault(("foreach",), f"task '{family.name}' {error}")
+        self.members.setdefault(family.name, [])
+
+    def _assume(self, family: Family) -> None:
         family.assumed = True
-        self._expand_at_once(family, items)
-        count = len(self.members[family.name])
-        plural = "" if count == 1 else "s"
-        self.assumptions[family.name] = f"{family.name} has {count:,} instance{plural}, {source}"
-
-    def _assume_instance(self, family: Family, name: str) -> bool:
-        assert isinstance(family.foreach, dict)
-        chosen = name[len(family.name) + 1 :].split("@", len(family.foreach) - 1)
-        items = {var: [item] for var, item in zip(family.foreach, chosen, strict=False)}
-        is_possible = len(chosen) == len(family.foreach) and all(
-            kind != "list" or items[var][0] in listed for var, (kind, listed) in family.foreach.items()
-        )
-        if is_possible:
-            self._expand_at_once(family, items)
-        return name in self.instances
+        try:
+            found, source = family.choices_to_assume(self._last_rows().get(family.name))
+            count = len(self.expand(family, found))
+        except BadFanOut as error:
+            self._give_up(family, error)
+        else:
+            self.assumptions[family.name] = (
+                f"{family.name} has {count:,} instance{'s' * (count != 1)}, {source}"
+            )

@@ -12,6 +12,7 @@ from longpole.core.traits import Traits
 from longpole.frontends.pipeline.catalog import BadName, Catalog
 from longpole.frontends.pipeline.declarations import Declaration, Fault, KeyPath, Pipeline
 from longpole.frontends.pipeline.links import VERBS
+from longpole.frontends.pipeline.names import qualified
 from longpole.frontends.pipeline.problems import Problems
 
 _USUAL_KEYS: Final = frozenset(
@@ -36,10 +37,12 @@ def check_pipeline(catalog: Catalog, problems: Problems) -> None:
     try:
         Graph({phase: pipeline.phases.keys() & earlier for phase, earlier in pipeline.phases.items()})
     except CycleError as error:
-        problems.add(pipeline.position(("phases", error.cycle[0])), str(error))
+        problems.add_faults(pipeline, [(("phases", error.cycle[0]), str(error))])
 
 
-def check_remains(pipeline: Pipeline, declared: Collection[KeyPath], problems: Problems) -> None:
+def check_remains(
+    pipeline: Pipeline, declared: Collection[KeyPath], problems: Problems, *, is_root: bool
+) -> None:
     """For a file that could be read only in part: names that it has at none of the `declared` places."""
     tasks, phases, params, resources = (
         dict.fromkeys(place[1] for place in declared if len(place) == 2 and place[0] == section)
@@ -47,14 +50,14 @@ def check_remains(pipeline: Pipeline, declared: Collection[KeyPath], problems: P
     )
     available = {**totals({}), **dict.fromkeys(resources, MOST_AMOUNT), **totals(pipeline.resources)}
     for name, task in pipeline.tasks.items():
-        faults = [*_undeclared(name, task, phases, params, available, problems)]
+        faults = [*_undeclared(name, task, phases, params, available, problems)] if is_root else []
         for text, place in references(task):
             heads = (text[:at] for at, mark in enumerate(f"{text}.") if mark in ".@")
-            if "$" not in text and not any(head in tasks for head in heads):
+            if {"$", ":", "*"}.isdisjoint(text) and not any(head in tasks for head in heads):
                 hint = problems.suggest(text, tasks)
                 faults.append((place, f"task '{name}' {VERBS[place[0]]} unknown task '{text}'{hint}"))
         for place, message in faults:
-            problems.add(pipeline.position(("tasks", name, *place)), message)
+            problems.add(pipeline.locate(("tasks", name, *place))[1:], message)
 
 
 def check_for_cycles(catalog: Catalog) -> None:
@@ -63,6 +66,10 @@ def check_for_cycles(catalog: Catalog) -> None:
     needs: dict[str, list[str]] = {}
     for name, task in tasks.items():
         texts = [(text, place[0]) for text, place in references(task) if "$" not in text]
+        if task.package:
+            texts = [
+                (qualified(text, task.package, catalog.scope.pipeline.packages), key) for text, key in texts
+            ]
         earlier = (
             text if text in tasks and key != "when" else text.rpartition(".")[0] for text, key in texts
         )
@@ -87,16 +94,18 @@ def sources(task: Declaration) -> Iterator[tuple[str, str, KeyPath]]:
 
 
 def _name_faults(name: str, task: Declaration, catalog: Catalog) -> Iterator[Fault]:
+    instance = catalog.instance(name)
     for text, place in references(task):
         try:
             if "$" not in text:
-                catalog.port(text, place[0])
+                catalog.ports(instance.reference(text), place[0], name)
         except BadName as error:
             yield place, f"task '{name}' {VERBS[place[0]]} {error}"
     tasks = catalog.scope.pipeline.tasks
     for kind, text, place in sources(task):
-        family = catalog.family_of(text)
-        source = tasks.get(text) or (family.task if family else None)
+        full = qualified(text, task.package, catalog.scope.pipeline.packages)
+        family = catalog.family_of(full)
+        source = tasks.get(full) or (family.task if family else None)
         if source and source.run is None:
             yield place, f"task '{name}' uses '{text}', which has no run, and so no value or outputs"
         elif source and kind == "from" and source.ready is not None:

@@ -8,16 +8,21 @@ from itertools import pairwise
 from longpole.core.collector import PausedCollector
 from longpole.core.errors import CycleError, GraphError, UsageError
 from longpole.core.ids import Role
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, LastRows, Target, name_of
+from longpole.files import paths
+from longpole.frontends.pipeline.catalog import BadName, Catalog, LastRows, Target, name_of
 from longpole.frontends.pipeline.checks import check_for_cycles, check_pipeline, references, sources
 from longpole.frontends.pipeline.declarations import Fault, KeyPath, Pipeline
 from longpole.frontends.pipeline.declaring import Declarer
-from longpole.frontends.pipeline.fan_out import BadFanOut, lines_of
-from longpole.frontends.pipeline.instance import Instance, Scope
+from longpole.frontends.pipeline.family import Family
+from longpole.frontends.pipeline.fan_out import BadFanOut
+from longpole.frontends.pipeline.instance import Instance
+from longpole.frontends.pipeline.names import qualified
+from longpole.frontends.pipeline.packages import included_files
 from longpole.frontends.pipeline.problems import Problems, placed
+from longpole.frontends.pipeline.scope import Scope
 from longpole.frontends.pipeline.selection import Selection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
-from longpole.frontends.pipeline.variables import BadVariable, joined, known
+from longpole.frontends.pipeline.variables import is_known, joined, known
 from longpole.frontends.pipeline.warnings import likely_slips
 from longpole.model.program import TERMINAL, Growth, LateItem, Program, Request, Settings
 from longpole.model.spec import Values
@@ -43,10 +48,7 @@ class PipelineProgram(Program):
         targets, everything, params, args = request.targets, request.everything, request.params, request.args
         self._problems = Problems(pipeline.path)
         self._asked_for: dict[str, list[str]] = {}  # By family, targets that it has yet to show that it has.
-        try:
-            self._scope = Scope(pipeline, root, settle_params(pipeline, params), environ)
-        except BadVariable as error:
-            raise placed(GraphError(f"env {error}"), pipeline, ("env",)) from None
+        self._scope = Scope(pipeline, root, settle_params(pipeline, params), environ)
         with PausedCollector():
             self._catalog = catalog = Catalog(self._scope, last_rows, self._problems, assume=assume)
             check_pipeline(catalog, self._problems)
@@ -58,6 +60,7 @@ class PipelineProgram(Program):
                 self._problems.check()
                 raise
             selection.select(chosen)
+            selection.refuse_unselected_makers()
             self._problems.add_faults(pipeline, self._first_faults())
             self._problems.check()
             self.warnings = likely_slips(catalog, selection)
@@ -78,15 +81,7 @@ class PipelineProgram(Program):
         )
         self.can_grow = bool(self._declarer.waiters)
         self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
-        ignored = self._scope.patterns(pipeline.ignore)
-        self.settings = Settings(ignored, pipeline.ignore_env, pipeline.secrets, pipeline.remote)
-        self.sources = [pipeline.path]
-        self.globs = [
-            glob
-            for name, family in catalog.families.items()
-            if name in keys
-            for glob in family.globs.values()
-        ]
+        self._describe([family for name, family in catalog.families.items() if name in keys])
         self._capture(selected)
         self._give_args(args, chosen)
 
@@ -103,19 +98,22 @@ class PipelineProgram(Program):
             for waiter in later:
                 if waiter.name in waiters and waiter.role is Role.TASK:
                     selection.select(selection.take(catalog.instance(waiter.name)))
+            selection.refuse_unselected_makers()
             gates = [waiter for waiter in later if waiter.name in waiters and waiter.role is Role.INSTANCES]
             declared = self._declarer.declare(list(selection.batch), gates)
             rows = [known(member.row) for member in members]
             return declared.growth(self, name, rows)
 
     def late_items(self, name: str) -> Sequence[LateItem]:
-        instance = self._catalog.instances.get(name)
-        if instance is None or (family := self._catalog.families.get(instance.key)) is None:
+        catalog = self._catalog
+        if name not in catalog.instances or (family := catalog.families.get(catalog.key_of(name))) is None:
             return ()
-        return [
-            LateItem(var, joined(instance.row[var]), family.lists.get(var))
-            for var in (*family.globs, *family.lists)
-        ]
+        row = catalog.instances[name].row
+        items = [LateItem(variable, joined(row[variable]), None) for variable in family.globs]
+        for variable, source in family.lists.items():
+            target = catalog.ports(source, "foreach", family.name)[0][0]
+            items.append(LateItem(variable, joined(row[variable]), name_of(target)))
+        return [*items, LateItem("rows", name, None)] if catalog.table_makers(family) else items
 
     def declares(self, name: str) -> bool | None:
         catalog = self._catalog
@@ -140,36 +138,87 @@ class PipelineProgram(Program):
         hint = ""
         if isinstance(error, CycleError):
             keys = list(map(self._catalog.key_of, error.cycle))
-            place = next((at for text, at in references(task) if text.startswith(keys[-2])), ())
+            place = next((at for text, at in references(task) if self._is_like(key, text, keys[-2])), ())
             if not all(self._names(later, earlier) for earlier, later in pairwise(keys)):
                 hint = "; phases, and inputs that match another task's outputs, are edges too"
         return placed(error, self._pipeline, ("tasks", key, *place), hint)
 
     def _names(self, key: str, other: str) -> bool:
         task = self._pipeline.tasks.get(key)
-        return task is None or any(text.startswith(other) for text, _ in references(task))
+        return task is None or any(self._is_like(key, text, other) for text, _ in references(task))
+
+    def _is_like(self, key: str, text: str, other: str) -> bool:
+        name = self._catalog.instance(key).reference(text, "needs", text)
+        return joined(name).startswith(other) or other in self._catalog.keys_like(name)
+
+    def _describe(self, families: Sequence[Family]) -> None:
+        """Says what the program was made from. `families` are those that are selected."""
+        pipeline, environment, files = self._pipeline, self._scope.environment, self._pipeline.packages
+        self.settings = Settings(
+            [
+                pattern
+                for package, file in files.items()
+                for pattern in environment.patterns(package, file.ignore)
+            ],
+            [name for file in files.values() for name in file.ignore_env],
+            # Only the root can say that a variable is no secret.
+            [name for file in files.values() for name in file.secrets if file is pipeline or name[0] != "!"],
+            pipeline.remote,
+        )
+        self.variables = environment.given
+        self.sources = [
+            os.path.join(self.root, package, os.path.basename(file.path)) for package, file in files.items()
+        ]
+        self.globs = [
+            *(glob for family in families for glob in family.globs.values()),
+            *(
+                [family.table]
+                for family in families
+                if family.table and not self._catalog.table_makers(family)
+            ),
+            *([paths.escape(path)] for path in environment.dotenv_files),
+            *(
+                patterns
+                for package, file in files.items()
+                if (patterns := included_files(file, self.root, package))
+            ),
+        ]
 
     def _choose(self, asked: Sequence[str], everything: bool) -> list[Target]:
         catalog, pipeline = self._catalog, self._pipeline
         if everything:
             return [catalog.families.get(name, name) for name in pipeline.tasks]
-        try:
-            texts = asked or pipeline.default or [final_task(catalog, self._selection.resolver)]
-        except NoTarget:
-            self._check_for_cycles()  # A cycle leaves no final task, and is the better thing to be told.
-            raise
         chosen: list[Target] = []
-        for text in texts:
+        for text in asked or [":"]:
+            if text.endswith(":") and text[:-1] in pipeline.packages and text not in pipeline.tasks:
+                chosen += self._default_of(text[:-1])
+                continue
             try:
-                for target in find_target(catalog, text):
-                    chosen.append(target)
-                    if target in catalog.families:
-                        self._asked_for.setdefault(name_of(target), []).append(text)
+                chosen += self._find(text)
             except BadName as error:
-                if asked:
-                    raise UsageError(f"{pipeline.path}: {error}") from None
-                self._problems.add(pipeline.position(("default", text)), f"default names {error}")
+                raise UsageError(f"{pipeline.path}: {error}") from None
         return chosen
+
+    def _default_of(self, package: str) -> list[Target]:
+        file, chosen = self._pipeline.packages[package], []
+        if not file.default:
+            try:
+                return self._find(final_task(self._catalog, self._selection, package))
+            except NoTarget:
+                self._check_for_cycles()  # A cycle leaves no final task, and is the better thing to be told.
+                raise
+        for text in file.default:
+            try:
+                chosen += self._find(qualified(text, package, self._pipeline.packages))
+            except BadName as error:
+                self._problems.add_faults(file, [(("default", text), f"default names {error}")])
+        return chosen
+
+    def _find(self, text: str) -> list[Target]:
+        found = list(find_target(self._catalog, text))
+        for step in filter(self._catalog.is_awaited, found):
+            self._asked_for.setdefault(name_of(step), []).append(text)
+        return found
 
     def _check_for_cycles(self) -> None:
         try:
@@ -181,10 +230,7 @@ class PipelineProgram(Program):
         """Makes its instances, and selects those that were asked for."""
         catalog, selection = self._catalog, self._selection
         try:
-            items = catalog.matches(family)
-            for variable, source in family.lists.items():
-                items[variable] = lines_of(self._scope.value_of(source, values) or "")
-            members = catalog.expand(family, items)
+            members = catalog.expand(family, family.choices_now(values))
             texts = self._asked_for.get(family.name, ())
             asked = [target for text in texts for target in find_target(catalog, text)]
         except BadFanOut as error:
@@ -192,7 +238,7 @@ class PipelineProgram(Program):
             raise placed(GraphError(f"it {error}"), self._pipeline, place) from None
         except BadName as error:
             raise UsageError(f"the target is an {error}") from None
-        self._scope.given_args.update(map(name_of, asked))
+        self._scope.given_args.update(name_of(target) for target in asked if not catalog.is_awaited(target))
         selection.note_handlers(members)
         whole = [member.name for member in members] if family.name in selection.whole else []
         selection.select([*whole, *asked])
@@ -221,8 +267,11 @@ class PipelineProgram(Program):
                 name = user.reference(text, *place) if kind == "from" else ""
                 if isinstance(name, str):
                     self._scope.captured.add(name)
+                elif is_known(name):
+                    for key, is_whole, names in self._scope.matches(name):
+                        self._scope.captured.update([key] if is_whole or catalog.is_open(key) else names)
                 else:
-                    self._scope.captured.update(catalog.keys_like(str(name[0])))
+                    self._scope.captured.update(catalog.keys_like(name))
 
     def _give_args(self, args: Sequence[str], chosen: Sequence[Target]) -> None:
         if not args:

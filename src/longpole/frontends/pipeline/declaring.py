@@ -33,12 +33,12 @@ from longpole.core.errors import TaskError
 from longpole.core.ids import Role, TaskId
 from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH, PLAIN, Kind, Traits
-from longpole.frontends.pipeline.catalog import Catalog, Family, Target, name_of
+from longpole.frontends.pipeline.catalog import Catalog, Matches, Port, Target, name_of
+from longpole.frontends.pipeline.family import Family
 from longpole.frontends.pipeline.instance import Instance
-from longpole.frontends.pipeline.links import Links, Port
+from longpole.frontends.pipeline.links import Links
 from longpole.frontends.pipeline.problems import Problems
 from longpole.frontends.pipeline.selection import Selection
-from longpole.frontends.pipeline.variables import joined
 from longpole.model.builder import GraphBuilder, Makers, refuse_taken
 from longpole.model.spec import Call, TaskSpec
 
@@ -99,7 +99,7 @@ class Declarer:
         traits = task.own_traits() if task.run is not None else task.own_traits()._replace(kind=Kind.GROUP)
         spec, family = instance.spec(traits), self._catalog.families.get(instance.key)
         declared.needs[name] = [self._port(port, name) for port in links.needs] if links.needs else ()
-        if family or "@" in name:
+        if family or task.package or "@" in name:
             declared.ids[name] = instance.id
         if family or links.requires or links.when or links.after or task.phase:
             traits = self._with_edges(traits, instance, links, family)
@@ -174,6 +174,11 @@ class Declarer:
         target, branch = port
         if isinstance(target, Family):
             target = self._gate(target)
+        elif isinstance(target, Matches):
+            if target.name not in self._declared.needs and target.name not in self._selection.earlier:
+                needs = [self._port((part, None), waiter) for part in target.targets]
+                self._add_gate(TaskId(target.name, target.pattern, role=Role.INSTANCES), needs, ())
+            return target.name
         elif target in self.waiters:
             self.waiters[target][waiter] = None
             return target
@@ -206,15 +211,15 @@ class Declarer:
         return self._current_gates[family.name]
 
     def _members(self, family: Family) -> list[str]:
-        return [
-            one.name for one in self._catalog.members.get(family.name, ()) if self._selection.has(one.name)
-        ]
+        return list(filter(self._selection.has, self._catalog.members.get(family.name, ())))
 
     def _declare_gate(self, family: Family, name: str) -> None:
         members = self._members(family)
         step = [self._port((family.name, None), name)] if family.has_step else []
         self._gates[family.name] = name, members
-        self._add_gate(TaskId(name, family.name, role=Role.INSTANCES), members or step, step)
+        self._add_gate(
+            TaskId(name, family.name, (), family.task.package, Role.INSTANCES), members or step, step
+        )
         if family.name not in self._selection.whole:
             self._await_selectors(name, [family.name])
 
@@ -237,8 +242,7 @@ class Declarer:
         """The keys that a task comes after without selecting them."""
         catalog, pipeline = self._catalog, self._catalog.scope.pipeline
         for text in instance.task.after:
-            name = joined(instance.reference(text, "after", text))
-            yield family.name if (family := catalog.family_of(name)) else name
+            yield from catalog.keys_like(instance.reference(text, "after", text))
         for writers in links.reads:
             yield from map(catalog.key_of, writers.names)
         if phase := _phase_of(instance, links):

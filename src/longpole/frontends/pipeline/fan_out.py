@@ -12,18 +12,14 @@ from longpole.model.program import items_in
 
 Row = Mapping[str, str]
 ForEach = dict[str, Axis] | list[dict[str, str]]
+# What one key of `foreach` offers: the items that go into an instance's name, and the variables that they set.
+Choices = Mapping[tuple[str, ...], Row]
 
 MOST_INSTANCES: Final = 1_000_000
 
 
 class BadFanOut(Exception):
     """The message completes a sentence about the family."""
-
-
-def variables_of(foreach: ForEach) -> list[str]:
-    if isinstance(foreach, list):
-        return list(foreach[0]) if foreach else []
-    return [*foreach, *(f"{name}_stem" for name, (kind, _) in foreach.items() if kind == "glob")]
 
 
 def with_params(foreach: ForEach, params: Mapping[str, str]) -> ForEach:
@@ -42,22 +38,46 @@ def listed_count(foreach: ForEach) -> int:
     return len(foreach) if isinstance(foreach, list) else prod(len(items) for _, items in foreach.values())
 
 
-def named_rows(family: str, foreach: ForEach, items: Mapping[str, Sequence[str]]) -> dict[str, Row]:
-    """Each instance's name and variables. `items` are those of the variables that are not lists."""
-    if isinstance(foreach, list):
-        return _listed_rows(family, foreach)
-    axes = [dict.fromkeys(items.get(name, listed)) for name, (_, listed) in foreach.items()]
+def item_count(foreach: ForEach) -> int:
+    """How many items the name of each instance has."""
+    return 1 if isinstance(foreach, list) else sum(map(width_of, foreach.values()))
+
+
+def width_of(axis: Axis) -> int:
+    kind, texts = axis
+    return max(len(texts) - 1, 1) if kind == "rows" else 1
+
+
+def choices_of(variable: str, items: Sequence[str], *, are_files: bool = False) -> Choices:
+    if not are_files:
+        return {(item,): {variable: item} for item in items}
+    stem = f"{variable}_stem"
+    return {(item,): {variable: item, stem: os.path.splitext(os.path.basename(item))[0]} for item in items}
+
+
+def listed_choices(listed: Sequence[Row]) -> Choices:
+    choices: dict[tuple[str, ...], Row] = {}
+    for row in listed:
+        first = next(iter(row.values()), "")
+        if choices.setdefault((first,), row) != row:
+            raise BadFanOut(f"has two rows that start with '{first}'; the first value names the instance")
+    return choices
+
+
+def named_rows(family: str, axes: Sequence[Choices]) -> dict[str, Row]:
+    """The name and variables of an instance for each combination."""
     if (count := prod(map(len, axes))) > MOST_INSTANCES:
         raise BadFanOut(f"would have {count:,} instances, past the limit of {MOST_INSTANCES:,}")
-    label = quoted_item if len(axes) > 1 else str
-    rows = {
-        "@".join([family, *map(label, chosen)]): dict(zip(foreach, chosen, strict=True))
-        for chosen in product(*axes)
-    }
-    for name in [name for name, (kind, _) in foreach.items() if kind == "glob"]:
-        for row in rows.values():
-            row[f"{name}_stem"] = os.path.splitext(os.path.basename(row[name]))[0]
-    return dict(rows)
+    label = quoted_item if sum(len(next(iter(axis), ())) for axis in axes) > 1 else str
+    labelled = [[("@".join(map(label, items)), row) for items, row in axis.items()] for axis in axes]
+    rows: dict[str, Row] = {}
+    for chosen in product(*labelled):
+        name, variables = family, dict[str, str]()
+        for items, row in chosen:
+            name += f"@{items}"
+            variables |= row
+        rows[name] = variables
+    return rows
 
 
 def quoted_item(item: str) -> str:
@@ -70,12 +90,3 @@ def lines_of(value: str) -> list[str]:
     if "\0" in value:
         raise BadFanOut("was given a list with a NUL byte in it; print one item a line")
     return items_in(value)
-
-
-def _listed_rows(family: str, listed: Sequence[Row]) -> dict[str, Row]:
-    rows: dict[str, Row] = {}
-    for row in listed:
-        first = next(iter(row.values()), "")
-        if rows.setdefault(f"{family}@{first}", row) != row:
-            raise BadFanOut(f"has two rows that start with '{first}'; the first value names the instance")
-    return rows

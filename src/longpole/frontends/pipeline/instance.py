@@ -1,7 +1,8 @@
 """One task of a pipeline file, or one instance of a family, with its variables filled in."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Final
 
@@ -9,107 +10,66 @@ from longpole.core.errors import TaskError, suggest
 from longpole.core.ids import TaskId
 from longpole.core.traits import Traits
 from longpole.files import paths
-from longpole.files.walk import walk
-from longpole.frontends.pipeline.declarations import Declaration, Fault, KeyPath, Pipeline
+from longpole.frontends.pipeline.declarations import Declaration, Fault, KeyPath
+from longpole.frontends.pipeline.environment import Surroundings, from_package
 from longpole.frontends.pipeline.fan_out import quoted_item
+from longpole.frontends.pipeline.names import qualified
+from longpole.frontends.pipeline.scope import Scope
 from longpole.frontends.pipeline.variables import (
     BadVariable,
     Text,
     Unknown,
+    concatenated,
     expand,
     expand_all,
     from_home,
     joined,
     known,
     mentioned,
+    with_wildcards,
 )
 from longpole.model.options import FILE_KEYS
 from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
 _VALUE: Final = Unknown()
-
-
-class Scope:
-    """What all the tasks of one run share."""
-
-    def __init__(
-        self, pipeline: Pipeline, root: str, params: Mapping[str, str], environ: Mapping[str, str]
-    ) -> None:
-        self.pipeline = pipeline
-        self.root = root
-        self.params = params
-        self.environ = environ
-        self.env = known(expand_all(pipeline.env, lambda name: params.get(name, environ.get(name))))
-        self.variables = {**params, **self.env}
-        self.dotenv = list(map(paths.literal, self.patterns(pipeline.dotenv)))
-        self.args: Sequence[str] = ()
-        # Each of these two holds names of tasks, instances and families.
-        self.given_args: set[str] = set()
-        self.captured: set[str] = set()
-        self.instances: dict[str, Instance] = {}
-        self.members: dict[str, list[Instance]] = {}  # Of each family whose items are known.
-
-    def patterns(self, texts: Sequence[str]) -> list[str]:
-        """Paths at the top level. A variable that is not set is empty, as it is in `env`."""
-
-        def lookup(name: str) -> str:
-            return self.variables.get(name, self.environ.get(name, ""))
-
-        filled = [joined(expand(from_home(text), lookup, paths.escape)) for text in texts]
-        return list(Files(outputs=[text for text in filled if text]).tidied(self.root).outputs)
-
-    def is_matrix(self, family: Text) -> bool:
-        task = self.pipeline.tasks.get(joined(family))
-        return task is not None and isinstance(task.foreach, dict) and len(task.foreach) > 1
-
-    def live(self, source: Text, values: Values) -> "list[Instance] | None":
-        """The instances behind a name that have a value. A family with no items has one, and it is empty."""
-        name = joined(source)
-        instances = [self.instances[name]] if name in self.instances else self.members.get(name)
-        return instances and ([instance for instance in instances if instance.name in values] or None)
-
-    def value_of(self, source: Text, values: Values) -> str | None:
-        live = self.live(source, values)
-        return None if live is None else "\n".join(values[instance.name] or "" for instance in live)
-
-    def outputs_of(self, source: Text, values: Values, cwd: str) -> str | None:
-        """The paths lead from `cwd`, so that the command can open them."""
-        if (live := self.live(source, values)) is None:
-            return None
-        found: list[str] = []
-        for instance in live:
-            outputs = instance.files.outputs if instance.files else ()
-            exclusions = [pattern for pattern in outputs if pattern.startswith("!")]
-            for pattern in outputs:
-                if paths.is_plain(pattern):
-                    found.append(paths.literal(pattern))
-                elif pattern not in exclusions:
-                    found += sorted(stat.path for stat in walk(self.root, [pattern, *exclusions]))
-        if cwd:
-            start, root = os.path.realpath(os.path.join(self.root, cwd)), os.path.realpath(self.root)
-            found = [os.path.relpath(os.path.join(root, path), start) for path in found]
-        return "\n".join(dict.fromkeys(found))
+# A name up to its first item. A folder may start with an @, as those of npm do.
+_HEAD: Final = re.compile(r"^((?:(?:[^@:]*/)?@[^:]*:)?[^@]*)")
 
 
 class Instance(Binder):
     """`key` is the name that it is declared under. Its `faults` count only if it is selected.
 
-    A family's *prototype* is an instance with the family's name, whose `row` holds unknown items.
+    A family's *prototype* is an instance with the family's name, whose `row` holds unknown items. Before a
+    table is read, any variable that is not set may be one of its columns, and stands for `unread`.
     """
 
     files: Files | None = None
     faults: Sequence[Fault] = ()
-    _dotenv: Sequence[str] = ()
+    columns: Collection[str] = ()  # The variables of `row` that are cells of a table, and do not name it.
+    _dotenv: tuple[str, ...] = ()
 
-    def __init__(self, name: str, key: str, task: Declaration, row: Mapping[str, Text], scope: Scope) -> None:
+    def __init__(
+        self,
+        name: str,
+        key: str,
+        task: Declaration,
+        row: Mapping[str, Text],
+        scope: Scope,
+        unread: Text | None = None,
+    ) -> None:
         self.name = name
         self.key = key
         self.task = task
         self.row = row
         self.is_prototype = task.foreach is not None and name == key
         self._scope = scope
+        self._unread = unread
+        self._around = scope.environment.around(task.package)
         if task.dotenv:
-            self._dotenv = [*scope.dotenv, *map(paths.literal, self.patterns("dotenv", task.dotenv))]
+            self._dotenv = tuple(map(paths.literal, self.patterns("dotenv", task.dotenv)))
+            self._move_to("")
+        if task.cwd:
+            self._move_to(self.filled(from_home(task.cwd), "cwd"))
         if not FILE_KEYS.isdisjoint(task.__dict__):
             self.files = Files(
                 task.inputs and self.patterns("inputs", task.inputs),
@@ -117,38 +77,45 @@ class Instance(Binder):
                 task.writes and self.patterns("writes", task.writes),
                 task.isolated,
             )
-            if not self.is_prototype and (fault := self.files.fault(scope.root)):
+            if not self.is_prototype and (fault := self.files.fault(scope.root, task.package)):
                 self.fault(fault[:1], f"task '{name}' {fault[1]}")
 
     @property
     def id(self) -> TaskId:
-        return TaskId(self.name, self.key, tuple(self.name[len(self.key) :].split("@")[1:]))
+        return self._scope.id(self.key, self.name)
+
+    @property
+    def folder(self) -> Text:
+        """Where its command runs."""
+        return self._around.variables["PWD"]
 
     def spec(self, traits: Traits) -> TaskSpec:
         action = Command(self.task.run or "", shell=self.task.shell, interactive=self.task.interactive)
-        return self.task.spec(action, self, self.files, traits, self._dotenv or self._scope.dotenv)
+        return self.task.spec(action, self, self.files, traits, self._around.dotenv)
 
     def command(self, name: str, values: Values) -> Command:
         task, scope = self.task, self._scope
-        env: Mapping[str, str | None] = scope.variables
-        cwd, shared = task.cwd, scope.variables
-        if task.env or self.row or task.params is not None or cwd:
+        env: Mapping[str, str | None] = self._around.exported
+        shared: Collection[str] = env
+        cwd = task.package
+        if task.env or self.row or task.params is not None or task.cwd:
             try:
                 env, cwd = self._environment(values)
             except BadVariable as error:
                 raise TaskError(f"its env {error}") from None
-            own = {*task.env, *self.row, *(task.params or ())}
-            shared = {name: value for name, value in shared.items() if name in env and name not in own}
+            shared = env.keys() - {*task.env, *(self.row.keys() - self.columns), *(task.params or ())}
         args = scope.args if name in scope.given_args or self.key in scope.given_args else ()
         captured = name in scope.captured or self.key in scope.captured or bool(task.branches)
         return Command(task.run or "", cwd, env, args, task.shell, captured, task.interactive, shared)
 
     def reference(self, text: str, *place: str) -> Text:
-        """The name of another task. It is empty if it cannot be worked out."""
+        """The full name of another task, or a pattern. It is empty if it cannot be worked out."""
         if "$" not in text:
-            return text
-        in_matrix = self._scope.is_matrix(self.filled(text.partition("@")[0], *place))
-        return self.filled(text, *place, quote=quoted_item if in_matrix else str)
+            return with_wildcards(self._qualified(text).split("*"))
+        name = self._named(text, place, str)
+        start = joined(name, "")
+        heads = (start[:at] for at, letter in enumerate(start) if letter == "@")
+        return self._named(text, place, quoted_item) if any(map(self._scope.is_matrix, heads)) else name
 
     def filled(self, text: str, *place: str, quote: Callable[[str], str] = str) -> Text:
         try:
@@ -161,13 +128,21 @@ class Instance(Binder):
         return result
 
     def patterns(self, key: str, texts: Sequence[str]) -> list[str]:
+        """From the root, however the file spells them."""
         patterns = []
         for text in texts:
-            if "$" not in text and "~" not in text and paths.is_bare(text):
+            if "$" not in text and "~" not in text and paths.is_bare(text) and not self.task.package:
                 patterns.append(text)
             elif pattern := self._pattern(key, text):
                 patterns.append(pattern)
         return patterns
+
+    def as_pattern(self, text: str, key: str = "inputs") -> str:
+        """With its variables filled in, but still from wherever it starts."""
+        return joined(self.filled(from_home(text.removeprefix("!")), key, text, quote=paths.escape))
+
+    def cwd_advice(self, text: str) -> str:
+        return f"paths start at the folder of the file, so write '{os.path.join(self.task.cwd, text)}'"
 
     def fault(self, place: KeyPath, message: str) -> None:
         self.faults = [*self.faults, (("tasks", self.key, *place), message)]
@@ -181,20 +156,41 @@ class Instance(Binder):
             if not isinstance(setting, str)
         }
 
+    def _move_to(self, cwd: Text) -> None:
+        self._around = self._scope.environment.around(self.task.package, cwd, self._dotenv)
+        vars(self).pop("_early_env", None)
+
+    def _qualified(self, name: str) -> str:
+        return qualified(name, self.task.package, self._scope.pipeline.packages)
+
+    def _named(self, text: str, place: Sequence[str], quote: Callable[[str], str]) -> Text:
+        """Only a `*` that was typed is a wildcard, and only what follows an `@` is an item to quote."""
+        _, head, items = _HEAD.split(text, 1)
+        start = with_wildcards([self.filled(part, *place) for part in head.split("*")])
+        rest = with_wildcards([self.filled(part, *place, quote=quote) for part in items.split("*")])
+        first, *pieces = (start,) if isinstance(start, str) else start
+        if not (first or pieces):
+            return ""
+        if pieces and ":" not in str(first) and ":" in joined(start, ""):  # The folder is not all known.
+            first = self._qualified(f"{first}*:").removesuffix("*:")
+        else:
+            first = self._qualified(str(first))
+        return concatenated([(first, *pieces), rest])
+
     def _pattern(self, key: str, text: str) -> str:
-        sign = "!" if text.startswith("!") else ""
-        pattern = joined(self.filled(from_home(text.removeprefix("!")), key, text, quote=paths.escape))
+        sign, package = "!" if text.startswith("!") else "", self.task.package
+        pattern = self.as_pattern(text, key)
         for name in mentioned(text) if key == "outputs" else ():
             if self._lookup(name) == "":
                 self.fault((key, text), f"output '{text}' has the empty variable ${name} in it")
-        if not pattern or paths.is_bare(pattern):
+        if not pattern or (paths.is_bare(pattern) and not package):
             return pattern and sign + pattern
-        tidy = sign + paths.from_root(self._scope.root, pattern)
+        tidy = sign + from_package(self._scope.root, package, pattern)
         return f"{tidy}/" if key == "foreach" and pattern.endswith("/") else tidy
 
     def _variable(self, name: str) -> Text:
         if (value := self._lookup(name)) is None:
-            names = [*self.row, *self.task.env, *self._scope.variables]
+            names = [*self.row, *self.task.env, *self._around.exported]
             starts = [other for other in names if name.startswith(f"{other}_")]
             hint = f"; did you mean '${{{starts[0]}}}{name[len(starts[0]) :]}'?" if starts else ""
             hint = hint or suggest(name, names) or "; write $$ for a dollar sign"
@@ -202,37 +198,46 @@ class Instance(Binder):
         return value
 
     def _lookup(self, name: str) -> Text | None:
-        return self._early_env[name] if name in self.task.env else self._outer(name)
+        return self._early_env[name] if name in self.task.env else self._outer(name, self._around)
 
-    def _outer(self, name: str) -> Text | None:
-        if name in self.row:
-            return self.row[name]
-        scope = self._scope
-        return scope.variables[name] if name in scope.variables else scope.environ.get(name)
+    def _outer(self, name: str, around: Surroundings) -> Text | None:
+        return self.row[name] if name in self.row else around.variables.get(name, self._unread)
 
     @cached_property
-    def _early_env(self) -> Mapping[str, Text]:
+    def _early_env(self) -> Mapping[str, Text | None]:
         """The task's `env` before any other task has run."""
         later = {name: ("", _VALUE, "") for name, said in self.task.env.items() if not isinstance(said, str)}
-        return self._own_env(later) | later
+        return self._own_env(later, self._around) | later
 
-    def _own_env(self, given: Mapping[str, Text | None]) -> dict[str, Text]:
+    def _own_env(self, given: Mapping[str, Text | None], around: Surroundings) -> dict[str, Text]:
         texts = {name: setting for name, setting in self.task.env.items() if isinstance(setting, str)}
-        return expand_all(texts, lambda name: given[name] if name in given else self._outer(name))
+        return expand_all(texts, lambda name: given[name] if name in given else self._outer(name, around))
+
+    def _cwd(self, given: Mapping[str, str | None]) -> str:
+        """As typed, from the package's folder, which is what `$PWD` means in it."""
+        if not self.task.cwd:
+            return ""
+        around = self._scope.environment.around(self.task.package, "", self._dotenv)
+        env = {**given, **self._own_env(given, around)}
+        return joined(
+            expand(from_home(self.task.cwd), lambda name: env.get(name, self._outer(name, around)) or "")
+        )
 
     def _environment(self, values: Values) -> tuple[dict[str, str | None], str]:
         task, scope = self.task, self._scope
-        params = scope.params if task.params is None else {name: scope.params[name] for name in task.params}
-        env: dict[str, str | None] = {**params, **scope.env, **known(self.row)}
-
-        def folder() -> str:
-            return joined(expand(from_home(task.cwd), lambda name: env.get(name, self._outer(name)) or ""))
-
+        sources = self.sources.items() if task.env else ()
+        given = {name: scope.value_of(of, values) for name, (kind, of) in sources if kind == "from"}
+        if made := {name: of for name, (kind, of) in sources if kind == "outputs"}:
+            folder = os.path.join(task.package, self._cwd(given))
+            given |= {name: scope.outputs_of(of, values, folder) for name, of in made.items()}
+        cwd = self._cwd(given)
+        around = scope.environment.around(task.package, cwd, self._dotenv)
+        env: dict[str, str | None] = {**around.exported}
+        for name in (
+            scope.environment.params.keys() - {*task.params, *around.env} if task.params is not None else ()
+        ):
+            del env[name]
+        env |= known(self.row)
         if task.env:
-            sources = self.sources.items()
-            given = {name: scope.value_of(of, values) for name, (kind, of) in sources if kind == "from"}
-            env |= given | known(self._own_env(given))
-            if made := {name: of for name, (kind, of) in sources if kind == "outputs"}:
-                given |= {name: scope.outputs_of(of, values, folder()) for name, of in made.items()}
-                env |= given | known(self._own_env(given))
-        return env, folder()
+            env |= given | known(self._own_env(given, around))
+        return env, os.path.join(task.package, cwd) if cwd else task.package

@@ -25,6 +25,11 @@ TOP_KEYS: Final[Mapping[str, Key]] = {
         "Variables and their defaults. `longpole run NAME=VALUE` sets one.",
         "vars variables parameters args config",
     ),
+    "include": Key(
+        "names",
+        "Folders, or globs for them, whose longpole.yaml is added.",
+        "includes packages workspaces import",
+    ),
     "default": Key("names", "The targets to run when none is given.", "default_tasks all"),
     "env": Key("variables", "Environment variables for every task.", "environment"),
     "shell": Key("text", "The shell for every task, in place of bash."),
@@ -79,7 +84,7 @@ TASK_KEYS: Final[Mapping[str, Key]] = {
     "branches": Key("names", "Makes the task a decider: the last line it prints is one of these."),
     "foreach": Key(
         "foreach",
-        "One instance for each combination of variables, or for each map in a list.",
+        "One instance for each combination of variables, each row of a table, or each map in a list.",
         "matrix for loop with_items strategy",
         needs_value=True,
     ),

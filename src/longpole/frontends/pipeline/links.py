@@ -6,13 +6,13 @@ from longpole.core.errors import unknown_branch
 from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Family, Target, name_of
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Port, Target, name_of, parts_of
 from longpole.frontends.pipeline.declarations import Fault, KeyPath
+from longpole.frontends.pipeline.family import Family
 from longpole.frontends.pipeline.instance import Instance
-from longpole.frontends.pipeline.variables import Pieces, Text, joined
+from longpole.frontends.pipeline.variables import Pieces, Text, is_known, joined
 from longpole.model.builder import Makers
-
-Port = tuple[Target, str | None]  # With the branch that it names, if any.
+from longpole.model.implied import only_orders
 
 VERBS = {"needs": "needs", "after": "comes after", "when": "waits for", "env": "uses", "foreach": "uses"}
 
@@ -26,6 +26,9 @@ class Links:
     after: Sequence[Target] = ()
     selects: Sequence[Target] = ()  # Those that it only comes after, but that run whenever it does.
     reads: Sequence[Makers] = ()
+    wants: Sequence[
+        tuple[Makers, str]
+    ] = ()  # Those of `reads` that should be in the run, with the key at fault.
     # For a prototype: the families whose instances its own will name; all the tasks and families that its
     # instances could need; and those that they could only come after.
     stages: Sequence[Family] = ()
@@ -55,6 +58,7 @@ class Resolver:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._upstream: dict[str, set[str]] = {}
+        self._earlier_keys: dict[tuple[str, bool], set[str]] = {}
 
     def links(self, instance: Instance, *, guess_makers: bool = True) -> Links:
         """With `guess_makers`, an input also waits for a family that may turn out to make it."""
@@ -63,7 +67,7 @@ class Resolver:
         if task.needs:
             known = self._catalog.instances
             links.needs = [(name, None) for name in task.needs if name in known and "$" not in name]
-            if len(links.needs) < len(task.needs):
+            if len(links.needs) < len(task.needs) or task.package:
                 links.needs = self._ports(instance, links, "needs", task.needs)
         if task.when:
             links.when = self._ports(instance, links, "when", task.when)
@@ -75,10 +79,8 @@ class Resolver:
             sources += [(name, ("foreach", var)) for var, name in family.lists.items()] if family else ()
             ports = (port for name, place in sources for port in self._named(instance, links, name, place))
             links.requires = [target for target, _ in ports]
-        if family and family.globs and (instance.is_prototype or family.assumed):
-            links.reads = self._catalog.glob_writers(family)
-        if task.cwd:
-            instance.filled(task.cwd, "cwd")  # For its faults.
+        if family and not family.is_listed and (instance.is_prototype or family.assumed):
+            self._link_items(family, links)
         if task.inputs and instance.files:
             inputs = instance.files.inputs or ()
             if family and instance.is_prototype:
@@ -90,11 +92,13 @@ class Resolver:
         """These tasks and families, and all that any of their instances may need, or with `ordering` follow."""
         catalog = self._catalog
 
-        def earlier(key: str) -> Iterator[str]:
-            for links in map(self.links, catalog.members.get(key) or [catalog.instance(key)]):
-                targets = [*links.selected(), *links.may_select]
-                targets += (*links.after, *links.may_follow) if ordering else ()
-                yield from map(catalog.key_of, map(name_of, targets))
+        def earlier(key: str) -> set[str]:
+            if (key, ordering) not in self._earlier_keys:
+                found = self._earlier_keys[key, ordering] = set()
+                for links in map(self.links, catalog.instances_of(key)):
+                    found.update(catalog.keys_of([*links.selected(), *links.may_select]))
+                    found.update(catalog.keys_of([*links.after, *links.may_follow] if ordering else ()))
+            return self._earlier_keys[key, ordering]
 
         return reachable(keys, earlier)
 
@@ -105,8 +109,8 @@ class Resolver:
     def _named(self, instance: Instance, links: Links, name: Text, place: tuple[str, str]) -> list[Port]:
         catalog, key = self._catalog, place[0]
         try:
-            if isinstance(name, str):
-                return [catalog.port(name, key)] if name else []
+            if isinstance(name, str) or is_known(name):
+                return catalog.ports(name, key, instance.key) if name else []
             return self._stage(instance, links, name, key)
         except BadName as error:
             own = catalog.families.get(instance.key)
@@ -120,7 +124,7 @@ class Resolver:
     def _stage(self, prototype: Instance, links: Links, name: Pieces, key: str) -> list[Port]:
         """For a name that depends on the item, the step of the family that it starts with, if that has one."""
         start, end = str(name[0]), str(name[-1])
-        other, keys = self._catalog.family_of(start), self._catalog.keys_like(start)
+        other, keys = self._catalog.family_of(start), self._catalog.keys_like(name)
         if not keys:
             raise BadName(self._catalog.unknown(start.partition("@")[0] if "@" in start else f"{start}…"))
         links.may_name(keys, selecting=key != "after")
@@ -138,18 +142,29 @@ class Resolver:
             return []
         return [(other.name, None)]
 
+    def _link_items(self, family: Family, links: Links) -> None:
+        """The makers of its table and of what its globs match. No instance's result depends on all of that."""
+        catalog = self._catalog
+        links.reads = catalog.makers_of(family, family.globs.values())
+        if not any(only_orders(glob[0], family.task.package) for glob in family.globs.values() if glob):
+            links.wants = [(makers, "foreach") for makers in links.reads if makers.surely]
+        for makers in catalog.table_makers(family):
+            names = [name for name in makers.names if name in catalog.instances or catalog.is_open(name)]
+            targets = [catalog.families.get(name, name) for name in names]
+            links.after, links.selects = [*links.after, *targets], [*links.selects, *targets]
+
     def _shared_inputs(self, family: Family, links: Links) -> list[str]:
         """The inputs that do not depend on the item. A family over the same items that makes one of the
         others is an earlier stage.
         """
         catalog, prototype, shared = self._catalog, family.prototype, []
         for text in family.task.inputs or ():
-            if isinstance(filled := prototype.filled(text, "inputs", text), str):
+            if isinstance(prototype.filled(text, "inputs", text), str):
                 shared.append(text)
             elif family.has_step:
                 for pattern, _ in paths.includes(prototype.patterns("inputs", [text])):
                     keys = dict.fromkeys(map(catalog.key_of, catalog.producers.sure_makers(pattern)))
-                    links.may_name(keys, selecting=paths.is_plain(joined(filled, "_")))
+                    links.may_name(keys, selecting=not only_orders(pattern, family.task.package))
                     for other in filter(None, map(catalog.families.get, keys)):
                         is_alike = other.has_step and other is not family and other.foreach == family.foreach
                         if is_alike and other.prototype.files and pattern in other.prototype.files.outputs:
@@ -159,13 +174,14 @@ class Resolver:
 
     def _link_inputs(self, instance: Instance, links: Links, inputs: Sequence[str], guess: bool) -> None:
         catalog = self._catalog
-        requires, needs, reads, unmade = catalog.producers.implied(instance.name, instance.key, inputs)
-        if requires or needs or reads:
-            links.requires, links.reads = [*links.requires, *requires], [*links.reads, *reads]
-            links.needs = [*links.needs, *((name, None) for name in needs)]
+        found = catalog.producers.implied(instance.name, instance.key, inputs, instance.task.package)
+        if found.requires or found.needs or found.reads:
+            links.requires, links.reads = [*links.requires, *found.requires], [*links.reads, *found.reads]
+            links.needs = [*links.needs, *((name, None) for name in found.needs)]
+            links.wants = [*links.wants, *((makers, "inputs") for makers in found.wanted)]
         family = catalog.families.get(instance.key)
         is_guess = family and family.assumed and not instance.is_prototype
-        for pattern, families in unmade if guess else ():
+        for pattern, families in found.unmade if guess else ():
             if families and self._await_makers(instance, links, families, pattern):
                 continue
             if is_guess or not catalog.producers.is_missing(pattern):
@@ -174,9 +190,21 @@ class Resolver:
                 texts = instance.task.inputs or ()
                 text = next((text for text in texts if instance.patterns("inputs", [text]) == [pattern]), "")
                 problem = catalog.producers.complaint(instance.name, pattern, was_typed="$" not in text)
+                if self._is_in_cwd(instance, text):
+                    problem = f"{problem.partition('; did you mean')[0]}; {instance.cwd_advice(text)}"
                 links.fault(instance, ("inputs", text), problem)
             else:
                 links.absent = [*links.absent, paths.folder_of(pattern)]
+
+    def _is_in_cwd(self, instance: Instance, text: str) -> bool:
+        if not (instance.task.cwd and isinstance(instance.folder, str)):
+            return False
+        producers, whole = (
+            self._catalog.producers,
+            f"{paths.escape(instance.folder)}/{instance.as_pattern(text)}",
+        )
+        pattern = paths.from_root(self._catalog.scope.root, whole)
+        return producers.exists(pattern) or any(producers.sure_makers(pattern))
 
     def _await_makers(self, instance: Instance, links: Links, names: Sequence[str], pattern: str) -> bool:
         """For an exact input that the instances to come of these families could make."""
@@ -199,9 +227,9 @@ class Resolver:
 
         def earlier(name: str) -> Iterator[str]:
             links = self.links(catalog.instance(name), guess_makers=False)
-            for target in (*links.selected(), *links.after):
+            for target in parts_of((*links.selected(), *links.after)):
                 if isinstance(target, Family):
-                    yield from (member.name for member in catalog.members.get(target.name, ()))
+                    yield from catalog.members.get(target.name, ())
                 yield name_of(target)
 
         if family not in self._upstream:

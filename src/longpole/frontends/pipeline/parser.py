@@ -33,7 +33,7 @@ _VARIABLE_NAME: Final = re.compile(VARIABLE_NAME)
 _DURATION: Final = "a duration, such as 90s"
 
 
-def parse_pipeline(data: bytes, path: str) -> Pipeline:
+def parse_pipeline(data: bytes, path: str, *, is_root: bool = True) -> Pipeline:
     """Raises `GraphError` with every mistake in the file, one a line."""
     problems = Problems(path)
     with PausedCollector():
@@ -43,7 +43,7 @@ def parse_pipeline(data: bytes, path: str) -> Pipeline:
         if problems:
             from longpole.frontends.pipeline.checks import check_remains
 
-            check_remains(pipeline, reader.places, problems)
+            check_remains(pipeline, reader.places, problems, is_root=is_root)
         problems.check()
         return pipeline
 
@@ -173,7 +173,19 @@ class _PipelineReader(Reader):
             return self._rows(node, place)
         if type(node) is MappingNode and not node.value:
             raise Mistake("needs a variable, as in {suite: [unit, integration]}")
-        return self.mapping(node, place, self._axis, "a map, such as {suite: [unit, integration]}")
+        wanted = "a map, such as {suite: [unit, integration]}"
+        keys = {str(key.value): value for key, value in node.value} if type(node) is MappingNode else {}
+        if type(table := keys.get("rows")) is not ScalarNode or table.value.isdigit():
+            return self.mapping(node, place, self._axis, wanted)
+
+        def read(value: Node, at: KeyPath) -> Axis:
+            if at[-1] in ("rows", "by"):
+                return "rows", [name(value)] if at[-1] == "rows" else self.listing(value, at, name)
+            return self._axis(value, at)
+
+        axes = self.mapping(node, place, read, wanted)
+        _, by = axes.pop("by", ("", ()))
+        return axes | {"rows": ("rows", [*axes["rows"][1], *by])} if "rows" in axes else axes
 
     def _axis(self, node: Node, place: KeyPath) -> Axis:
         variable = _variable_name(place)

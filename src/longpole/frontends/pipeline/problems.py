@@ -12,13 +12,16 @@ _MOST_SHOWN: Final = 50
 class Problems:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._found: dict[tuple[int, int], list[str]] = {}
+        self._found: dict[tuple[str, int, int], list[str]] = {}
         self._searches = 0
 
     def __bool__(self) -> bool:
         return bool(self._found)
 
     def add(self, position: tuple[int, int], message: str) -> None:
+        self._add((self._path, *position), message)
+
+    def _add(self, position: tuple[str, int, int], message: str) -> None:
         """Instances share their family's place, so only the first few mistakes at one place are kept."""
         here = self._found.setdefault(position, [])
         if message not in here and len(here) < 3:
@@ -28,8 +31,8 @@ class Problems:
         """Leaves out those at a place that has been reported, since they are most likely the same mistake."""
         reported = set(self._found)
         for place, message in faults:
-            if (position := pipeline.position(place)) not in reported:
-                self.add(position, message)
+            if (position := pipeline.locate(place)) not in reported:
+                self._add(position, message)
 
     def suggest(self, typed: str, known: Iterable[str]) -> str:
         """The search for a near word is slow, so it stops once there is more than enough to fix."""
@@ -43,8 +46,8 @@ class Problems:
     def __str__(self) -> str:
         """All that was found, in the order of the file."""
         lines = [
-            f"{self._path}:{line}:{column}: {message}"
-            for (line, column), messages in sorted(self._found.items())
+            f"{path}:{line}:{column}: {message}"
+            for (path, line, column), messages in sorted(self._found.items())
             for message in messages
         ]
         if len(lines) > _MOST_SHOWN:
@@ -54,8 +57,7 @@ class Problems:
 
 def placed(error: GraphError, pipeline: Pipeline, place: KeyPath, hint: str = "") -> GraphError:
     """The same kind of error, with its place in front."""
-    line, column = pipeline.position(place)
-    message = f"{pipeline.path}:{line}:{column}: {error}{hint}"
+    message = f"{pipeline.where(place)}: {error}{hint}"
     return (
         CycleError(error.cycle, message) if isinstance(error, CycleError) else GraphError(message, error.task)
     )

@@ -57,6 +57,11 @@ def _forms() -> dict[str, _Schema]:
         _only("from", text, "One instance for each line of this task's value."),
         _only("glob", names, "One instance for each matching file."),
     )
+    table = {
+        "rows": _either(axis)
+        | {"description": "A .csv, .tsv or .xlsx table. Each column becomes a variable."},
+        "by": _either(axis) | {"description": "The columns of `rows` that name an instance."},
+    }
     filled = {"minProperties": 1}
     units = {"type": "array", "items": text}
     return {
@@ -71,7 +76,10 @@ def _forms() -> dict[str, _Schema]:
         "retry_on": _one_or_many(_either(exit_code, {"const": "timeout"})),
         "variables": _variables(text),
         "settings": _variables(setting),
-        "foreach": _either(_variables(axis) | filled, {"type": "array", "items": _variables(text) | filled}),
+        "foreach": _either(
+            _variables(axis) | filled | {"properties": table},
+            {"type": "array", "items": _variables(text) | filled},
+        ),
         "amounts": _map_of(count) | {"properties": size},
         "capacities": _map_of(_either(count, units, {"type": "string", "pattern": "^[0-9]+ */ *[smh]$"}))
         | {"properties": size | {"cpu": False}},

@@ -6,10 +6,11 @@ from typing import Final
 
 from longpole.core.errors import UsageError, some_names, suggest
 from longpole.files import paths
-from longpole.frontends.pipeline.catalog import BadName, Catalog, Target, name_of
+from longpole.frontends.pipeline.catalog import BadName, Catalog, Target
 from longpole.frontends.pipeline.declarations import Pipeline
-from longpole.frontends.pipeline.links import Resolver
-from longpole.frontends.pipeline.selection import watched_by
+from longpole.frontends.pipeline.names import qualified
+from longpole.frontends.pipeline.selection import Selection, watched_by
+from longpole.frontends.pipeline.variables import with_wildcards
 
 _MOST_LISTED: Final = 40
 
@@ -28,12 +29,15 @@ def settle_params(pipeline: Pipeline, given: Mapping[str, str]) -> dict[str, str
 
 
 def find_target(catalog: Catalog, text: str) -> Sequence[Target]:
-    """A task, a family, an instance or a declared output. Raises `BadName`."""
+    """A task, a family, an instance, a pattern or a declared output. Raises `BadName`."""
+    pipeline, root = catalog.scope.pipeline, catalog.scope.root
     try:
-        return [catalog.port(text)[0]]
+        name = with_wildcards(qualified(text, "", pipeline.packages).split("*"))
+        return [target for target, _ in catalog.ports(name)]
     except BadName:
-        root = catalog.scope.root
-        for path in (text, os.path.abspath(text)) if text else ():
+        package, _, typed = text.partition(":")
+        package, typed = (package, typed) if typed and package in pipeline.packages else ("", text)
+        for path in (os.path.join(package, typed), os.path.abspath(typed), typed) if text else ():
             makers = catalog.producers.makers(paths.from_root(root, paths.escape(path)))[0]
             if known := [name for name in makers if name in catalog.instances]:
                 return known
@@ -42,28 +46,33 @@ def find_target(catalog: Catalog, text: str) -> Sequence[Target]:
         raise
 
 
-def final_task(catalog: Catalog, resolver: Resolver) -> str:
-    """The one task or family that nothing needs. Failure handlers come along by themselves."""
-    pipeline = catalog.scope.pipeline
-    finals: dict[str, None] = dict.fromkeys(pipeline.tasks)
-    for instance in catalog.everything():
-        links = resolver.links(instance)
-        watched = watched_by(instance, catalog) if links.when or links.needs else ()
-        if watched:
+def final_task(catalog: Catalog, selection: Selection, package: str) -> str:
+    """The one task or family that nothing needs, in a package or in all. Failure handlers come by themselves."""
+    tasks = catalog.scope.pipeline.tasks
+    candidates = [name for name, task in tasks.items() if package in ("", task.package)]
+    finals: dict[str, None] = dict.fromkeys(candidates)
+    followed = set()
+    for instance in (instance for key in candidates for instance in catalog.instances_of(key)):
+        links = selection.resolver.links(instance)
+        if (links.when or links.needs) and watched_by(instance, catalog):
             finals.pop(instance.key, None)
             continue
-        for name in (*map(name_of, links.selected()), *links.may_select):
-            if (key := catalog.key_of(name)) != instance.key:
-                finals.pop(key, None)
+        earlier = {*catalog.keys_of(links.selected()), *links.may_select}
+        for makers, _ in links.wants:
+            if (makers, instance.key) not in followed:
+                followed.add((makers, instance.key))
+                earlier |= selection.cacheable_makers(instance, makers)
+        for key in earlier - {instance.key}:
+            finals.pop(key, None)
     if len(finals) == 1:
         return next(iter(finals))
-    shown = list(pipeline.tasks)[:_MOST_LISTED]
-    width = max(map(len, shown))
+    shown = candidates[:_MOST_LISTED]
+    width = max(map(len, shown), default=0)
     lines = [
-        f"  {name:{width}}  {pipeline.tasks[name].description.strip()}".splitlines()[0].rstrip()
-        for name in shown
+        f"  {name:{width}}  {tasks[name].description.strip()}".splitlines()[0].rstrip() for name in shown
     ]
-    if len(pipeline.tasks) > len(shown):
-        lines.append(f"  and {len(pipeline.tasks) - len(shown):,} more, which `longpole list` shows")
-    advice = f"{pipeline.path} has no default and no single final task; name a target, or use --all:"
+    if len(candidates) > len(shown):
+        lines.append(f"  and {len(candidates) - len(shown):,} more, which `longpole list` shows")
+    path = catalog.scope.pipeline.packages[package].path
+    advice = f"{path} has no default and no single final task; name a target, or use --all:"
     raise NoTarget("\n".join([advice, *lines]))

@@ -1,7 +1,7 @@
 """`$name` and `${name}` in a pipeline file. A value goes in as it is and is never read again. `$$` is a `$`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -10,6 +10,7 @@ class Unknown(NamedTuple):
     """What only the run will tell: an item of a family, which matches `glob`, or else a task's value."""
 
     glob: str | None = None
+    is_wildcard: bool = False  # It is not unknown at all, but a `*` in a name.
 
 
 # Text with its variables filled in. If some are unknown it is left in pieces, with text at both ends.
@@ -48,7 +49,28 @@ def joined(text: Text, unknown: str | None = None) -> str:
     """With `unknown` in place of each unknown piece, or by default its glob."""
     if isinstance(text, str):
         return text
-    return "".join(piece if isinstance(piece, str) else unknown or piece.glob or "" for piece in text)
+    return "".join(
+        piece if isinstance(piece, str) else (piece.glob or "") if unknown is None else unknown
+        for piece in text
+    )
+
+
+def concatenated(texts: Sequence[Text]) -> Text:
+    pieces: list[str | Unknown] = [""]
+    for text in texts:
+        first, *rest = (text,) if isinstance(text, str) else text
+        pieces[-1:] = f"{pieces[-1]}{first}", *rest
+    return tuple(pieces) if pieces[1:] else str(pieces[0])
+
+
+def with_wildcards(parts: Sequence[Text]) -> Text:
+    """The name that has a `*` between each two parts."""
+    wildcard = "", Unknown("*", is_wildcard=True), ""
+    return concatenated([text for part in parts for text in (wildcard, part)][1:]) if parts[1:] else parts[0]
+
+
+def is_known(text: Text) -> bool:
+    return isinstance(text, str) or all(isinstance(piece, str) or piece.is_wildcard for piece in text[1::2])
 
 
 def known(texts: Mapping[str, Text]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Compiles Python nodes to a program, at the start and whenever a task returns more."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
@@ -223,7 +224,14 @@ class NodeProgram(Program):
         return declared
 
     def _spec(self, task: Maker, name: str) -> TaskSpec:
-        self._specs_of_tasks[task] = spec = _spec_of(task, NodeBinder(task, self.naming), self.root)
+        binder = NodeBinder(task, self.naming)
+        for path in task.settings.dotenv:
+            from longpole.frontends.dotenv import read_dotenv
+
+            found = read_dotenv(os.path.join(self.root, path), path)
+            self.variables = [*self.variables, found]
+            binder.from_dotenv |= {key: value for key, value in found.items() if key not in os.environ}
+        self._specs_of_tasks[task] = spec = _spec_of(task, binder, self.root)
         if spec.files and (fault := spec.files.fault(self.root)):
             raise GraphError(f"task '{name}' {fault[1]}", name)
         if code := code_of(task.fn):
@@ -265,10 +273,10 @@ class NodeProgram(Program):
         for name, own in files.items():
             producers.add(name, TaskId.parse(name).family, own)
         for name, own in files.items():
-            requires, needs, reads, unmade = producers.implied(
+            requires, needs, reads, _, unmade = producers.implied(
                 name, TaskId.parse(name).family, own.inputs or ()
             )
-            for pattern, _ in unmade:
+            for pattern, _families in unmade:
                 if paths.is_plain(pattern) and producers.is_missing(pattern):
                     raise GraphError(producers.complaint(name, pattern), name)
             if reads:

@@ -33,6 +33,7 @@ class NodeBinder(Binder):
         self._naming = naming
         self._is_merge = settings.traits is MERGE_TRAITS
         self._command = settings.command
+        self.from_dotenv: dict[str, str] = {}
 
     def call(self, name: str, values: Values) -> Invocation:
         node = self._naming.nodes[name]
@@ -64,7 +65,11 @@ class NodeBinder(Binder):
     def command(self, name: str, values: Values) -> Command:
         assert self._command
         as_text, args, _ = self.call(name, values)
-        return self._command._replace(env=as_text(*args), captured=name in self._naming.captured)
+        own = as_text(*args)
+        shared = self.from_dotenv.keys() - own
+        return self._command._replace(
+            env=self.from_dotenv | own, captured=name in self._naming.captured, shared=shared
+        )
 
 
 class ResultBinder(Binder):
