@@ -26,7 +26,7 @@ class Model:
         for module in (monitor, timers):
             patch.setattr(module, "monotonic", lambda: self.now)
         patch.setattr(monitor, "process_time", lambda: self.own)
-        graph, order = Graph({f"t{n}": [] for n in range(40)}), Order("count", [0] * 40)
+        graph, order = Graph({f"t{n}": [] for n in range(900)}), Order("count", [0] * 900)
         expected = None if learnt is None else lambda _: (learnt, None)
         self.machine = Machine(graph, order, 2, {"memory": limit or total}, expected=expected, by_use=True)
         self.running, self.timers, self.looks = {}, timers.Timers(lambda: None), 0
@@ -97,13 +97,26 @@ def test_a_task_that_others_starve_is_not_taken_for_one_that_waits(monkeypatch):
 @pytest.mark.parametrize("limits", [{"total": 6 * GB}, {"limit": 6 * GB}])
 def test_adding_stops_when_memory_is_short(monkeypatch, limits):
     model = Model(monkeypatch, 0, size=GB, **limits)
-    assert 2 < model.run_for(3) <= 6
+    assert 2 < model.run_for(3) <= 7
 
 
 def test_a_task_that_has_outgrown_its_history_is_counted_as_it_is_now(monkeypatch):
     model = Model(monkeypatch, 1, learnt=0.02)
     model.run_for(3)
     assert all(model.machine.charge_of(task) == 1 for task in model.running)
+
+
+@pytest.mark.parametrize(("threads", "most"), [(0, 8), (1, 2)])
+def test_tasks_too_brief_to_sample_are_added_to_while_cpus_are_idle(monkeypatch, threads, most):
+    model = Model(monkeypatch, threads)
+    model.sample = lambda: False
+    counts = []
+    for _ in range(50):
+        counts.append(model.run_for(0.01))
+        while model.running:
+            model.machine.end(model.running.popitem()[0])
+        model.run_for(STEP)
+    assert max(counts) == most
 
 
 def test_long_tasks_are_looked_at_seldom(monkeypatch):

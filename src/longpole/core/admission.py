@@ -30,6 +30,7 @@ class Limits(NamedTuple):
 class Admission:
     def __init__(self, cpus: int) -> None:
         self.is_crowded = False  # Other programs keep the CPUs busy, or memory is short.
+        self.spare = 0  # More slots for new tasks, since these are too brief to measure and leave CPUs idle.
         self._cpus = cpus
         # For a running task, its slots (or 0 if its use was unknown) and its share of `_relief`.
         self._running: dict[int, tuple[int, int]] = {}
@@ -42,8 +43,10 @@ class Admission:
             return Limits(0, 0, 0)
         cpus = self._cpus
         most = cpus if self.is_crowded else TASKS_A_CPU * cpus
-        known = min(most, cpus + (self._relief - _NOISE) // _WHOLE + 1)
-        return Limits(min(known, NEW_TASKS_A_CPU * cpus + self._known_slots), known, most)
+        room = cpus + (self._relief - _NOISE) // _WHOLE + 1
+        return Limits(
+            min(most, room + self.spare, NEW_TASKS_A_CPU * cpus + self._known_slots), min(most, room), most
+        )
 
     def slots_for(self, cpus: float) -> int:
         return min(max(round(cpus), 1), self._cpus)

@@ -279,13 +279,13 @@ class Machine:
         for key in self._fitting.drain():  # What is oversize has changed.
             self._enqueue(key & INDEX_MASK, key)
 
-    def measured(self, cpus: Mapping[int, float], *, is_crowded: bool) -> None:
-        """With `by_use`: takes in what running tasks use now, and whether the machine has nothing to spare."""
+    def measured(self, cpus: Mapping[int, float], *, is_crowded: bool, spare: int = 0) -> None:
+        """With `by_use`: takes in what running tasks use now, and the rest of what `Admission` goes by."""
         assert self._admission
         for task, used in cpus.items():
             self._special[task] = 1
             self._admission.charge(task, used)
-        self._admission.is_crowded = is_crowded
+        self._admission.is_crowded, self._admission.spare = is_crowded, spare
         self._set_limits(self._admission.limits())
 
     def charge_of(self, task: int) -> float:

@@ -20,7 +20,8 @@ from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
-from longpole.engine.monitor import Gauges, MemoryKills, Monitor
+from longpole.engine.memory_kills import MemoryKills
+from longpole.engine.monitor import Gauges, Monitor
 from longpole.engine.rates import Rates
 from longpole.engine.reporter import Reporter
 from longpole.engine.results import Results

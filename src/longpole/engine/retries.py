@@ -12,7 +12,7 @@ from longpole.core.errors import OutOfMemory, TaskError, TaskTimeout, some_names
 from longpole.core.retry import Retry
 from longpole.core.states import ASIDE
 from longpole.engine.attempts import RunContext
-from longpole.engine.monitor import MemoryKills
+from longpole.engine.memory_kills import MemoryKills
 from longpole.engine.rates import Rates
 from longpole.engine.results import Results
 from longpole.engine.tracking import Cancelled, TrackedAttempt

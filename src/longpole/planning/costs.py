@@ -11,7 +11,7 @@ from longpole.core.order import TICKS_PER_SECOND
 from longpole.core.traits import Kind
 
 DEFAULT_SECONDS: Final = 1.0
-_TOO_SHORT_TO_SHARE: Final = 0.05
+_TOO_SHORT_TO_SHARE: Final = 0.005
 # Size predicts time if a line explains this much of the variance, and its slope is this far from chance.
 _LEAST_R_SQUARED: Final = 0.5
 _LEAST_STANDARD_ERRORS: Final = 2
