@@ -22,6 +22,7 @@ class Model:
         self, patch, threads, *, learnt=None, others=0, size=0, total=64 * GB, limit=None, is_call=False
     ):
         self.now = self.used = self.own = 0.0
+        self.idle = []
         self.threads, self.others, self.size, self.total, self.is_call = threads, others, size, total, is_call
         for module in (monitor, timers):
             patch.setattr(module, "monotonic", lambda: self.now)
@@ -33,8 +34,8 @@ class Model:
         self.monitor = Monitor(self.machine, self.running, self.timers, self, lambda _: 1.0)
 
     def idle_cpus(self):
-        ours = min(self.threads, 1) if self.is_call else self.threads * len(self.running)
-        return max(2 - self.others - ours, 0)
+        steps, self.idle = self.idle, []
+        return sum(steps) / (len(steps) or 1)
 
     def memory(self):
         return [(self.total - self.size * len(self.running), self.total)]
@@ -63,6 +64,8 @@ class Model:
 
     def _step(self):
         self.now += STEP
+        ours = min(self.threads, 1) if self.is_call else self.threads * len(self.running)
+        self.idle.append(max(2 - self.others - ours, 0))
         if self.is_call:
             self.own += STEP * min(self.threads, 1)
             return
