@@ -21,7 +21,8 @@ from pathlib import Path
 from measure import LONGPOLE
 
 GIT = "git -c user.name=test -c user.email=test@example.org"
-MAIN_C = '#include <stdio.h>\n#include "word.h"\nint main(void) { puts(WORD); }\n'
+MAIN_C = '#include <stdio.h>\n#include "word.h"\n#ifndef N\n#define N 0\n#endif\n'
+MAIN_C += 'int main(void) { printf("%s %d", WORD, N); }\n'
 C_FILES = {"main.c": MAIN_C, "b/word.h": '#define WORD "one"\n', "b/unused.h": "", "a/.keep": ""}
 PACKAGE = {"pkg/__init__.py": "", "pkg/word.py": "WORD: str = 'one'\n", "docs/unused.txt": ""}
 
@@ -59,7 +60,7 @@ TOOLS = {
         {**C_FILES, "Makefile": "app: main.c\n\t$(CC) $(CFLAGS) -Ib main.c -o app\n"},
         {
             **HEADER,
-            "CFLAGS set": ({"CFLAGS": "-D'puts(x)=puts(#x)'"}, "WORD"),
+            "CFLAGS set": ({"CFLAGS": "-DN=7"}, "two 7"),
             "Makefile": ("printf 'app:\\n\\techo echo three > app; chmod +x app\\n' > Makefile", "three"),
         },
         "b/unused.h",
@@ -181,7 +182,7 @@ TOOLS = {
             "file staged": ("touch added; git add added", "added"),
         },
         "untracked",
-        set_up=f"git init -q; git add tracked; {GIT} commit -qm first",
+        set_up=f"git add tracked; {GIT} commit -qm first",
     ),
 }
 
@@ -194,7 +195,7 @@ class Trial:
         for name, text in {**tool.files, "longpole.yaml": json.dumps({"tasks": {"t": task}})}.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(text)
-        self.shell(tool.set_up or "git init -q")
+        self.shell(f"git init -q; {tool.set_up}")
         self.faults = []
 
     def shell(self, script):

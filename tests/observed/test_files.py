@@ -107,16 +107,18 @@ def test_outputs_of_other_tasks_count_in_a_listing_only_if_it_waits_for_them(pro
 @observed
 def test_a_file_beside_a_script_counts_if_it_could_be_imported_or_globbed(project):
     project.write("a.csv", "a")
+    project.write("LICENSE", "")
     project.write(
         "main.py",
         "import glob, colorsys\ntry: import local_settings\nexcept ImportError: pass\n"
+        "open('LICENSE')\n"
         "open('out', 'w').write(''.join(open(name).read() for name in sorted(glob.glob('*.csv'))))\n",
     )
     project.tasks({"t": task(f"{PYTHON} main.py")})
     project.run()
-    shell(project, "touch notes.md other.py; mkdir more")
+    shell(project, "touch notes.md other.py")
     assert not project.run().started
-    for name in ("b.csv", "local_settings.py", "colorsys.py"):
+    for name in ("b.csv", "NOTICE", "local_settings.py", "colorsys.py"):
         project.write(name, "")
         assert why(project, "t") == {"t": f"folder '.' gained '{name}'"}
         project.run()

@@ -31,11 +31,11 @@ class View(NamedTuple):
     suffixes: Collection[str] = ()
 
     def encoded(self) -> str:
-        return "".join("\0" + "/".join(sorted(names)) for names in self).rstrip("\0")
+        return "".join("\0" + "".join(f"{name}/" for name in sorted(names)) for names in self).rstrip("\0")
 
     @classmethod
     def decoded(cls, text: str) -> "View":
-        return cls(*(frozenset(names.split("/")) - {""} for names in text.split("\0")))
+        return cls(*(frozenset(names.split("/")[:-1]) for names in text.split("\0")))
 
     def shows(self, name: str) -> bool:
         if name in self.own:

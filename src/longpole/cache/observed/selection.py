@@ -251,6 +251,7 @@ class Selection:
             is_project = path[0] != "/" and "site-packages/" not in path
             if (path.endswith(".py") and (is_project or is_beside)) or (is_beside and path in self._executed):
                 sources.append(imports.source_of(self._tree.full_path(path)))
+        files -= {path for path in self._executed if not path.endswith(".py")}
         listed = self._local(self._accesses.listed)
         listed_others = any(path[0] != "/" and join(path, "__init__.py") not in files for path in listed)
         return imports.script_view(folder, files, sources, listed_others)
