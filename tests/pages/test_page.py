@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 from pages.samples import AWKWARD_NAMES, CUT_TEXTS, attempt, barrier, failed_run, plan_of, record, task
 
+from longpole.core.ids import TaskId
 from longpole.core.traits import Traits
 from longpole.core.units import format_duration
 from longpole.views.page.html import plan_page, report_page
@@ -196,6 +197,19 @@ def test_dotted_names_keep_what_tells_them_apart(show):
     names = ["tests.api.build", "tests.web.build", *(f"tests.unit.{letter}" for letter in ascii_lowercase)]
     page = show(plan_page(plan_of(dict.fromkeys(names, ())), "t"))
     assert texts(page, ".node .name")[:3] == ["api.build", "web.build", "a"]
+
+
+def test_packages_fold_in_the_order_in_which_they_start(show):
+    tasks, ids = [], {}
+    for at, folder in enumerate(["libs/core", "apps/web", "apps/api", "old/api"]):
+        for job in "abcdefg":
+            ids[name] = TaskId(name := f"{folder}:{job}", name, package=folder)
+            tasks.append(task(name, at, at + 1, ["libs/core:a"] if at else []))
+    tasks[6] = task("libs/core:g", 4, 5, ["apps/web:a", "apps/api:a", "old/api:a"])
+    page = show(report_page(record(*tasks, ids=ids), str, "t"))
+    assert texts(page, ".node .name") == ["core:*", "web:*", "apps/api:*", "old/api:*"]
+    lefts = page.eval_on_selector_all(".node", "all => all.map(node => node.getBoundingClientRect().left)")
+    assert lefts[0] < min(lefts[1:])
 
 
 def test_a_large_plan_says_what_limits_it_and_what_to_speed_up(show):

@@ -128,7 +128,8 @@ class RunJournal:
         if spec is not self._last_version[0]:  # Many tasks share one.
             self._last_version = spec, self._store.version_digest(spec.version())
         outcome = "succeeded" if error is None else "cancelled" if isinstance(error, Cancelled) else "failed"
-        history_name = self._program.history_name(attempt.task)
+        name, history_name = str(attempt.name), self._program.history_name(attempt.task)
+        manifest, usage = attempt.manifest, attempt.execution.usage
         fact = Attempted(
             ATTEMPTED,
             attempt.task,
@@ -137,14 +138,16 @@ class RunJournal:
             start,
             attempt.duration,
             outcome,
-            *attempt.execution.usage or (),
+            usage and usage.cpu_seconds,
+            usage and usage.peak_memory,
+            usage.starved_seconds if usage else 0.0,
+            input_size=manifest.inputs[0].size
+            if manifest and manifest.files.inputs and manifest.inputs
+            else None,
+            called=None if history_name == name else (name, self._program.label(attempt.task)),
         )
         if error is not None and outcome == "failed":
             fact = fact._replace(error=_describe(error), traceback=_traceback(error))
-        if (manifest := attempt.manifest) and manifest.files.inputs and manifest.inputs:
-            fact = fact._replace(input_size=manifest.inputs[0].size)
-        if history_name != (name := str(attempt.name)):
-            fact = fact._replace(called=(name, self._program.label(attempt.task)))
         self._facts.append(fact)
         self._attempts.append(fact)
         if spec.is_command and len(self._command_times) < _COMMANDS_TIMED:

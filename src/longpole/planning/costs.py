@@ -92,7 +92,9 @@ class Estimator:
                     spreads[task] = timing.spread
                 if timing.version and not self.facts.has_version(name, timing.version):
                     guessed.add(task)
-            if like := timing or (graph.traits(task).kind is Kind.WORK and self._family(name)):
+            if self._has_usage and (
+                like := timing or (graph.traits(task).kind is Kind.WORK and self._family(name))
+            ):
                 if like.cpu is not None:
                     cpu[task] = like.cpu
                 if like.memory:
@@ -116,7 +118,7 @@ class Estimator:
 
     def usage(self, name: str) -> tuple[float | None, int | None]:
         """The CPUs that one task keeps busy and its peak memory, as measured on it or else on its family."""
-        like = self._timing(name) or self._family(name)
+        like = (self._timing(name) or self._family(name)) if self._has_usage else None
         return (like.cpu, like.memory) if like else (None, None)
 
     def _timing(self, name: str) -> Timing | None:
@@ -139,6 +141,10 @@ class Estimator:
     def _family(self, name: str) -> _Family | None:
         own = self._graph.id_of(name)
         return self._families.get((own.family, own.role))
+
+    @cached_property
+    def _has_usage(self) -> bool:
+        return any(timing.cpu is not None or timing.memory for timing in self.history.values())
 
     @cached_property
     def _known(self) -> dict[str, Timing]:

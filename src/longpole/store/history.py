@@ -9,6 +9,7 @@ from math import log, sqrt
 from struct import Struct
 from typing import Final, NamedTuple
 
+from longpole.core.collector import PausedCollector
 from longpole.planning.costs import Timing, cpu_share, median
 from longpole.store.database import Statement
 from longpole.store.facts import Attempted
@@ -48,7 +49,8 @@ class History:
         self._notes = notes
 
     def timings(self) -> dict[str, Timing]:
-        return {name: Timing(*summary) for name, summary in (self._notes.get("timings") or {}).items()}
+        with PausedCollector():
+            return {name: Timing(*summary) for name, summary in (self._notes.get("timings") or {}).items()}
 
     def durations(self) -> Mapping[str, Sequence[float]]:
         """Oldest first."""
@@ -73,18 +75,13 @@ class History:
             if attempt.outcome != "succeeded" or not attempt.duration:  # A service that was up takes no time.
                 continue
             count += 1
+            name, version = attempt.name, attempt.version
             # A plan works out by itself how tasks slow each other down, so that must not be learnt as well.
-            name, version, seconds = (
-                attempt.name,
-                attempt.version,
-                max(attempt.duration - attempt.starved_seconds, 0.0),
-            )
+            seconds = max(attempt.duration - attempt.starved_seconds, 0.0)
             known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, b""))
             is_same = known and known[2] == version
-            durations[name] = recent = (
-                (*durations.get(name, ())[1 - RECENT :], seconds) if is_same else (seconds,)
-            )
-            used = used if is_same else b""
+            earlier, used = (durations.get(name, ()), used) if is_same else ((), b"")
+            durations[name] = recent = (*earlier[1 - RECENT :], seconds)
             if attempt.cpu_seconds is not None:
                 used = used[(1 - RECENT) * _USE.size :] + _USE.pack(
                     seconds, attempt.cpu_seconds, attempt.peak_memory or 0

@@ -137,21 +137,29 @@ function shorten(text, width) {
   return fitted;
 }
 
-// Some workflow systems put a long dotted path in front of every name. A large graph shows as little of it as
-// tells the task from all others.
-function endings({ name }) {
-  const [path] = name.split("@");
-  const starts = [...path.matchAll(/\.(?=.)/g)].map((dot) => dot.index + 1);
-  return [...starts.reverse(), 0].map((start) => name.slice(start));
-}
+// Names in packages start with folders, and some workflow systems put a long dotted path in front of every name.
+// A label has as little of that as tells the task from all others.
 const root = data.tasks[0]?.name.match(/^[^.@]+\./)?.[0];
-const endingCounts = new Map();
-if (root && !data.small && data.tasks.every((task) => task.name.startsWith(root))) {
-  for (const ending of [...data.tasks, ...families].flatMap(endings))
-    endingCounts.set(ending, (endingCounts.get(ending) ?? 0) + 1);
+const isDotted = root && !data.small && data.tasks.every((task) => task.name.startsWith(root));
+
+function endings({ name, folder, members }) {
+  folder ??= members?.[0].folder;
+  const cuts =
+    folder && name.startsWith(folder)
+      ? folder.matchAll(/\//g)
+      : isDotted
+        ? name.split("@")[0].matchAll(/\.(?=.)/g)
+        : [];
+  return [...[...cuts].reverse().map((cut) => name.slice(cut.index + 1)), name];
 }
+const endingCounts = new Map();
+for (const ending of [...data.tasks, ...families].flatMap(endings))
+  endingCounts.set(ending, (endingCounts.get(ending) ?? 0) + 1);
 const label = (item) =>
-  title(item, (endingCounts.size && endings(item).find((end) => endingCounts.get(end) === 1)) || item.name);
+  title(
+    item,
+    endings(item).find((end) => endingCounts.get(end) === 1),
+  );
 
 /** A failure's output opens at its end, where the error is. */
 function showEnds(element) {

@@ -105,7 +105,7 @@ def _page_data(kind: str, plan: Plan, timeline: Timeline, own: Mapping[int, Fiel
         if task in graph.hidden:
             junctions.append(item)
             continue
-        fields = {**own[task], "critical": task in critical or None}
+        fields = {**own[task], "critical": task in critical or None, "folder": graph.id(task).package}
         if task in timeline.spans:
             fields |= _timing(timeline, task, rated) | {"slack": plan.slack[graph.names[task]]}
         tasks.append(item | {"name": printable(graph.names[task])} | _tidy(fields))

@@ -32,7 +32,7 @@ function layOut(boxes, links, columnGap) {
   return { width: assignX(columns, columnGap), height: assignY(columns) };
 }
 
-/** Folding can make loops. They are broken at the box that waits for the fewest. */
+/** Folding can make loops. They are broken at the box that starts first, or else waits for the fewest. */
 function assignColumns(boxes, links) {
   for (const box of boxes) Object.assign(box, { column: 0, waiting: 0, next: [], previous: [] });
   for (const link of links) {
@@ -43,8 +43,10 @@ function assignColumns(boxes, links) {
   const open = new Set(boxes);
   const ready = boxes.filter((box) => !box.waiting);
   const sources = [...ready];
+  const start = (box) => box.item.start ?? Number.MAX_VALUE;
+  const goesBefore = (one, other) => (start(one) - start(other) || one.waiting - other.waiting) < 0;
   while (open.size) {
-    const box = ready.pop() ?? [...open].reduce((one, other) => (other.waiting < one.waiting ? other : one));
+    const box = ready.pop() ?? [...open].reduce((one, other) => (goesBefore(other, one) ? other : one));
     open.delete(box);
     for (const next of box.next) if (open.has(next) && !--next.waiting) ready.push(next);
     for (const other of [...box.next, ...box.previous]) {

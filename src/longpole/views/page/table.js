@@ -8,7 +8,7 @@ for (const conflict of data.conflicts) {
 
 /** Why a task ran, was reused, was skipped or failed, and what it chose or clashes with. */
 function note(item) {
-  if (item.members) return item.failed.length ? `${item.failed.length.toLocaleString("en")} failed` : "";
+  if (item.members) return "";
   const clashes = new Set(item.conflicts?.map((conflict) => `conflict on ${conflict.path}`));
   const choice = item.branch && `${isReport ? "chose" : "assumed to choose"} ${item.branch}`;
   return [
