@@ -66,7 +66,7 @@ def _selection(parser: ArgumentParser) -> None:
 def _scheduling(parser: ArgumentParser) -> None:
     _selection(parser)
     add = parser.add_argument
-    add("-j", "--jobs", type=_jobs, metavar="N|auto", help="job slots (default: the usable CPUs)")
+    add("-j", "--jobs", type=_jobs, metavar="N|auto", help="job slots (default: what keeps the CPUs busy)")
     add("--policy", default="auto", metavar="P", help=_POLICY_HELP)
     add("--first", action="append", default=[], metavar="TASK", help="put it and its ancestors ahead of all")
 
