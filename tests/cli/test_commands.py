@@ -102,7 +102,7 @@ def test_list_logs_why_and_report(project):
     verdicts = map(json.loads, project.cli("run", "--dry-run", "--json").stdout.splitlines())
     assert {v["task"]: v["will_run"] for v in verdicts} == {"greet": False, "test@1": True, "test@2": True}
     assert "test@2" in project.cli("report").stdout
-    assert "Removed 1 result" in project.cli("cache", "prune", "--max-size", "0").stdout
+    assert "from 1 result" in project.cli("cache", "prune", "--max-size", "0").stdout
 
 
 def test_resume_is_mentioned_and_keeps_its_own_request(project):

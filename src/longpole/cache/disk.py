@@ -79,6 +79,12 @@ class Disk:
         except _LostSet:
             return {}
 
+    def remember(self, id: bytes, observed: Mapping[str, bytes]) -> None:
+        """The last few are kept, since a set is asked for several times in a row and may be large."""
+        if len(self._observed) >= _SETS_KEPT:
+            self._observed = {}
+        self._observed[id] = observed
+
     def listing(self, inputs: Sequence[str], outputs: Sequence[str]) -> Listing:
         return self.tree.listing(inputs, outputs)
 
@@ -105,11 +111,8 @@ class Disk:
         return self.dependencies.changes(result.observed, partial(self._load, result.observed), manifest)
 
     def _load(self, id: bytes) -> Mapping[str, bytes]:
-        """The last few are kept, since a set is asked for several times in a row and may be large."""
         if (observed := self._observed.get(id)) is None:
             if (observed := self.results.digests(id)) is None:
                 raise _LostSet
-            if len(self._observed) >= _SETS_KEPT:
-                self._observed = {}
-            self._observed[id] = observed
+            self.remember(id, observed)
         return observed

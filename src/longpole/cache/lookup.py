@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from longpole.cache.decide import Action, Candidate, Decision, Evidence, decide
+from longpole.cache.decide import Action, Candidate, Decision, decide
+from longpole.cache.disk import Disk
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
@@ -11,17 +12,23 @@ from longpole.model.spec import TaskSpec
 from longpole.store.state import Store
 
 if TYPE_CHECKING:
+    from longpole.cache.carried import CarriedOver
     from longpole.cache.resume import Resume
 
 
 class Lookup:
     def __init__(
-        self, program: Program, store: Store, files: Evidence, request: Request, resume: "Resume | None"
+        self, program: Program, store: Store, files: Disk, request: Request, resume: "Resume | None"
     ) -> None:
         self._program = program
         self._results = store.results
         self._files = files
         self._resume = resume
+        self._carried: CarriedOver | None = None
+        if salt := store.old_salt():
+            from longpole.cache import carried
+
+            self._carried = carried.CarriedOver(program, store, files, salt)
         self._rerun = frozenset(request.rerun)
         # What the resumed run was told to redo stays out of the cache's reach, but what it finished is kept.
         resumed = resume.past.run.request if resume else Request()
@@ -55,9 +62,13 @@ class Lookup:
     ) -> Iterator[Candidate]:
         if cached and spec.cacheable:
             # If the latest has another key, it serves to tell what changed.
-            if latest := self._results.latest(manifest.name):
+            if (latest := self._results.latest(manifest.name)) or (
+                self._carried and manifest.key and (latest := self._carried.cached(manifest, spec))
+            ):
                 yield latest
             if manifest.key:
                 yield from (result for result in self._results.under(manifest.key) if result != latest)
         if resumed and self._resume and spec.traits.undoes is None:
+            if self._carried:
+                self._resume.carry_over(manifest, spec, self._carried)
             yield self._resume.offer(manifest.task, spec)

@@ -118,8 +118,13 @@ class Manifests:
                 raise NoKey(*identity.args)
             return identity
         name = self._program.graph.names[task]
-        command = spec.command(name, _Placeholders(named=self._by_name))
-        return digest_of((self._disk.place, _definition(name * self._by_name, command, spec)))
+        return digest_of(
+            (self._disk.place, _definition(name * self._by_name, self.unfilled(name, spec), spec))
+        )
+
+    def unfilled(self, name: str, spec: TaskSpec) -> Command:
+        """The command with a placeholder for the value of each need."""
+        return spec.command(name, _Placeholders(named=self._by_name))
 
     def follows(self, task: int) -> tuple[int, ...]:
         """The executions that the task comes after."""

@@ -6,7 +6,7 @@ followed. A group passes on what its own needs do.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from longpole.core.decision import Outcomes
 from longpole.core.states import FAILED, SKIPPED
@@ -37,6 +37,7 @@ class Needs:
         # Only in a prediction: tasks of which it is not known whether they run.
         self.undecided: set[int] = set()
         self._program = program
+        self.run = run
         self._first_execution = run << ID_BITS
         self._digest_outputs = digest_outputs
         self._group_digests: dict[Edge, NeedDigest] = {}
@@ -47,7 +48,7 @@ class Needs:
         """Of each need of the task."""
         graph = self.outcomes.graph
         digests = {
-            edge[0]: self._fold(edge, self._group_digests, self._own_digest, _combined_digest)
+            edge[0]: self._fold(edge, self._group_digests, self._own_digest, self._combined_digest)
             for edge in self._edges(task)
         }
         if rule := graph.rules.get(task):
@@ -130,7 +131,13 @@ class Needs:
             if len(executions) == 1:
                 return executions[0]
             executions = sorted(executions)
-        return int.from_bytes(digest_of(executions)[:8], signed=True)
+        return int.from_bytes(self._hash(executions)[:8], signed=True)
+
+    def _combined_digest(self, _group: int, digests: list[NeedDigest]) -> NeedDigest:
+        return _combined(digests, self._hash)
+
+    def _hash(self, data: Any) -> bytes:
+        return digest_of(data)
 
     def _own_digest(self, need: int, used: bool) -> NeedDigest:
         outcomes, spec, result = self.outcomes, self._program.specs[need], self.results.get(need)
@@ -185,11 +192,11 @@ class Needs:
         return known[top]
 
 
-def _combined_digest(_group: int, digests: list[NeedDigest]) -> NeedDigest:
+def _combined(digests: list[NeedDigest], hashed: Callable[[Any], bytes]) -> NeedDigest:
     if reasons := [digest for digest in digests if isinstance(digest, Reason)]:
         return min(reasons, key=lambda reason: reason.kind is Why.AWAITS)
     # A fan-out's gate and its step thus add up to the one group that stands for them in a prediction.
-    return digests[0] if len(digests) == 1 else digest_of(sorted(digests))
+    return digests[0] if len(digests) == 1 else hashed(sorted(digests))
 
 
 def accumulated(
@@ -214,4 +221,4 @@ def accumulated(
 def _merged(digests: Iterable[NeedDigest]) -> NeedDigest:
     """Tasks that add nothing leave no trace, so gates and steps make no difference."""
     distinct = [digest for digest in dict.fromkeys(digests) if digest]
-    return _combined_digest(0, distinct) if distinct else b""
+    return _combined(distinct, digest_of) if distinct else b""

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from longpole.cache.decide import HITS, Action, Decision
 from longpole.cache.guesses import Guess, Guesses
 from longpole.cache.lookup import Lookup
+from longpole.cache.orphans import Orphans
 from longpole.cache.overlay import FileOverlay, PredictedManifests
 from longpole.cache.resume import Past, Resume
 from longpole.cache.values import Unstorable, is_pickled, load_value, value_files
@@ -73,6 +74,7 @@ class Walk:
         self._value_files = value_files(store, past.run if past else None)
         self._files = files = FileOverlay(program, store, self._outcomes)
         self._needs = needs = files.needs
+        self._orphans = Orphans(program, self._outcomes, files)
         self._manifests = PredictedManifests(program, files, self._values, past.aliases if past else {})
         self._resume = Resume(program, self._manifests, needs, past) if past else None
         if self._resume:
@@ -129,6 +131,9 @@ class Walk:
             return Verdict(None, [Reason(Why.UNEXPANDED)])
         if guess.doubt and guess.is_gone:
             return Verdict(False, [guess.doubt], True)
+        if orphans := self._orphans.seen_by(task, spec)[0]:
+            self._files.tree.lay_over((), orphans)
+            self._orphans.forget(orphans)
         manifest = self._manifests.of(task, spec)
         decision = self._take_value(manifest, self._decide(manifest, spec, rule))
         will_run = self._settle(manifest, spec, decision)

@@ -1,6 +1,7 @@
 """Acts on the decision during a run: reuses a result, or makes ready for an attempt and saves what it gives."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Final
 
 from longpole.cache.audit import Audit
@@ -8,6 +9,8 @@ from longpole.cache.decide import HITS, Action, Decision
 from longpole.cache.disk import Disk
 from longpole.cache.lookup import Lookup
 from longpole.cache.manifests import Manifests, why_never_cached
+from longpole.cache.orphans import Orphans
+from longpole.cache.other_runs import OtherRuns
 from longpole.cache.outputs.locks import RUNS_VARIABLE, enclosing_runs
 from longpole.cache.protocol import Ending, Reused
 from longpole.cache.saver import Saver
@@ -19,7 +22,7 @@ from longpole.executors.protocol import Attempt, Execution, Host
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
-from longpole.model.spec import Files
+from longpole.model.spec import Files, TaskSpec
 from longpole.store.facts import ALIASES, TRACKED, VOID
 from longpole.store.journal import OpenRun, Run
 from longpole.store.results import Result
@@ -55,6 +58,9 @@ class StoreRebuilder:
         self._tree, self._outputs = disk.tree, disk.outputs
         self._needs = needs = disk.needs
         self._audit = Audit(program, disk)
+        self._orphans = Orphans(program, outcomes, disk)
+        self._other_runs = OtherRuns(program, disk, partial(store.journal.has_had_company, run))
+        self._has_files = any(spec and spec.files for spec in set(program.specs))
         self._manifests = Manifests(program, disk, host.values, past.aliases if past else {})
         self._saver = Saver(program, store, run, disk, self._manifests, self._audit, host.notice)
         with PausedCollector():
@@ -75,6 +81,7 @@ class StoreRebuilder:
     def check(self, task: int) -> Reused | None:
         spec = self._program.specs[task]
         assert spec
+        self._clear_orphans(task, spec)
         manifest = self._manifests.of(task, spec)
         decision = self._lookup.decide(manifest, spec)
         if decision.action is not Action.RESTORE:
@@ -89,6 +96,8 @@ class StoreRebuilder:
         task, name, spec = attempt.task, attempt.name, attempt.job
         attempt.env = self._env
         try:
+            if self._has_files:
+                self._lock(task, spec)
             if (spec.files is not None or spec.cacheable or spec.ready) and (
                 reused := self._look_again(attempt)
             ):
@@ -123,8 +132,8 @@ class StoreRebuilder:
             if attempt.job.files is not None:
                 self._outputs.end(attempt.name)
                 self._audit.wrote(attempt.name)
-                if not is_saved:
-                    self._outputs.unlock(attempt.name)
+            if not is_saved:
+                self._outputs.unlock(attempt.name)
 
     def save(self, endings: Sequence[Ending]) -> Sequence[Result | None]:
         for ending in endings:
@@ -133,13 +142,15 @@ class StoreRebuilder:
         results = self._saver.commit(endings)
         for ending in endings:
             self._misses.pop(ending.task, None)
-            if ending.attempt.job.files is not None:
-                self._outputs.unlock(ending.attempt.name)
+            self._outputs.unlock(ending.attempt.name)
         return results
 
     def grew(self, task: int, added: range) -> None:
         self._outputs.unlock(self._program.graph.names[task])
         self._saver.grew(task, added)
+        self._has_files = self._has_files or any(
+            spec and spec.files for spec in self._program.specs[added.start :]
+        )
         self._manifests.prepare(added)
         if self._resume:
             self._resume.grew(added)
@@ -161,11 +172,22 @@ class StoreRebuilder:
         if store.database.writable and self._saver.has_stored and store.eviction.may_be_over_cap():
             store.prune_cache(mark=self._run.mark)
 
+    def _clear_orphans(self, task: int, spec: TaskSpec) -> None:
+        orphans, folders = self._orphans.seen_by(task, spec)
+        if orphans:
+            self._outputs.clear_orphans(self._program.graph.names[task], orphans, folders)
+            self._orphans.forget(orphans)
+
+    def _lock(self, task: int, spec: TaskSpec) -> None:
+        self._clear_orphans(task, spec)
+        reads = self._other_runs.reads(task, spec)
+        if spec.files or reads:
+            self._outputs.lock(self._program.graph.names[task], spec.files or Files(), reads)
+            self._other_runs.restore_needs(task)
+
     def _look_again(self, attempt: Attempt) -> Reused | None:
         """Under the lock, since inputs may have changed and another run may have done the task meanwhile."""
         task, spec, checked = attempt.task, attempt.job, self._misses.get(attempt.task)
-        if spec.files is not None:
-            self._outputs.lock(attempt.name, spec.files)
         attempt.manifest = manifest = self._manifests.of(task, spec)
         if checked and (checked.result or attempt.number > 1 or not (spec.cacheable and spec.files)):
             return None

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from longpole.cache.decide import Action, Decision
 from longpole.cache.manifests import Manifests
@@ -11,12 +12,16 @@ from longpole.core.topology import reachable
 from longpole.core.traits import Kind
 from longpole.files import paths
 from longpole.files.path_index import PathIndex
+from longpole.model.manifest import Manifest
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey, Reason, Why, shortened
 from longpole.model.spec import Files, TaskSpec
 from longpole.store.facts import ALIASES, ENDED, VOID, Ended
 from longpole.store.journal import Journal, Run
 from longpole.store.results import Flag, Result
+
+if TYPE_CHECKING:
+    from longpole.cache.carried import CarriedOver
 
 
 class Past:
@@ -83,6 +88,18 @@ class Resume:
         if files and files.outputs:
             with self._remade_lock:
                 self._remade.add(files.outputs, name)
+
+    def carry_over(self, manifest: Manifest, spec: TaskSpec, carried: "CarriedOver") -> None:
+        """If the run was recorded in format 1, gives the task's result what it is known by now."""
+        task, name, manifests, past = manifest.task, manifest.name, self._manifests, self.past
+        for at, old in enumerate(past.by_name.get(name, ()) if spec.is_command else ()):
+            if carried.is_finished(manifest, spec, manifests.unfilled(name, spec), old):
+                past.by_name[name][at] = result = old._replace(
+                    identity=manifests.identity(task, spec),
+                    follows=manifests.follows(task),
+                    inputs=[listing.digest for listing in manifest.inputs],
+                )
+                past.by_identity.setdefault((result.identity, result.follows), []).append(result)
 
     def offer(self, task: int, spec: TaskSpec) -> Decision:
         """What is to be done with the task, unless its files have changed."""

@@ -6,16 +6,29 @@ from argparse import Namespace
 from contextlib import suppress
 from functools import partial
 from shutil import copyfileobj
+from typing import Final
 
 from longpole.cli.arguments import open_project, warn, write_file
 from longpole.core.errors import UsageError
 from longpole.core.units import format_size
 from longpole.project.past import log_files, log_tail
 from longpole.project.project import Project, read_file
+from longpole.store import folder
 from longpole.store.records import RunRecord
 from longpole.views.terminal.history_text import render_history
+from longpole.views.terminal.tables import table
 from longpole.views.terminal_text import counted, printable
 from longpole.views.wording import no_log
+
+_PARTS: Final = {
+    folder.BLOBS: "copies of outputs and values",
+    folder.DATABASE: "results, history and the journal",
+    folder.LOGS: "the latest output of each task",
+    folder.RUNS: "what unfinished runs have done",
+    folder.ISOLATED: "private copies of isolated tasks",
+    folder.HELD: "the last good outputs of failed tasks; never pruned",
+    folder.ASIDE: "files that were in the way; never pruned",
+}
 
 
 def logs(args: Namespace) -> int:
@@ -102,12 +115,11 @@ def cache(args: Namespace) -> int:
     with open_project(args, read_only=args.action is None) as project:
         if args.action == "prune":
             entries, freed = project.store.prune_cache(args.max_size, args.older_than)
-            print(f"Removed {counted(entries, 'result')}, {format_size(freed)}.")
-        summary = project.store.cache_summary()
+            print(f"Freed {format_size(freed)}, from {counted(entries, 'result')}.")
+        summary, place = project.store.cache_summary(), project.store.folder
     size = f"{format_size(summary.size)} of at most {format_size(summary.cap)}"
     print(f"The cache has {counted(summary.entries, 'result')}, {size}.")
-    if summary.aside_size:
-        print(
-            f"{format_size(summary.aside_size)} was moved aside to {summary.aside_folder}, and is never pruned."
-        )
+    if rows := [(name, format_size(held), _PARTS[name]) for name, held in summary.parts.items() if held]:
+        print(f"{printable(place)} holds {format_size(sum(summary.parts.values()))}:")
+        print(table([("name", "size", "what it is"), *rows]))
     return 0

@@ -60,9 +60,9 @@ class Blobs:
         remove_file(self.path(digest))
 
     def files(self) -> Iterator[tuple[str, bytes | None]]:
-        """Each file's path and digest. A draft, which a run is writing or left when it died, has none."""
+        """Each file's path and digest. A draft has none, nor has a file that format 1 left."""
         for name in names_in(self._folder):
-            if re.fullmatch(_DRAFT + "[0-9a-f]{16}", name):
+            if re.fullmatch(_DRAFT + "[0-9a-f]{16}|[0-9a-f]{32}", name):
                 yield f"{self._folder}/{name}", None
             elif re.fullmatch("[0-9a-f]{64}", name):
                 yield f"{self._folder}/{name}", bytes.fromhex(name)

@@ -15,31 +15,7 @@ from typing import Any, Final
 
 from longpole.store.folder import DATABASE, LOCKS, create_private, network_type, prepare_folder
 from longpole.store.locks import LockFile
-
-FORMAT_VERSION: Final = 2
-
-_SCHEMA: Final = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE notes (pipeline TEXT, topic TEXT, data BLOB, UNIQUE (pipeline, topic));
-CREATE TABLE runs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, pipeline TEXT, mark TEXT, origin INTEGER, nested INTEGER,
-    status TEXT, touched REAL, data BLOB
-);
-CREATE TABLE journal (id INTEGER PRIMARY KEY, facts BLOB);
-CREATE TABLE results (id BLOB PRIMARY KEY, key BLOB, used REAL, size INTEGER, data BLOB);
-CREATE INDEX results_by_key ON results (key);
-CREATE TABLE digest_sets (id BLOB PRIMARY KEY, data BLOB);
-CREATE TABLE latest (
-    pipeline TEXT, task BLOB, id BLOB, varied INTEGER, PRIMARY KEY (pipeline, task)
-) WITHOUT ROWID;
-CREATE TABLE uses (id BLOB PRIMARY KEY, used REAL, ids BLOB);
-CREATE TABLE digests (folder BLOB PRIMARY KEY, data BLOB);
-CREATE TABLE owned (path BLOB PRIMARY KEY, data BLOB) WITHOUT ROWID;
-CREATE TABLE held (task BLOB, path BLOB, data BLOB, PRIMARY KEY (task, path)) WITHOUT ROWID;
-CREATE TABLE memo (key BLOB PRIMARY KEY, data BLOB);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+from longpole.store.schema import FORMAT_VERSION, TABLES
 
 _BUSY_SECONDS: Final = 10.0
 _PAGE_BYTES: Final = 2048  # A commit writes whole pages, and most commits are a few hundred bytes.
@@ -65,9 +41,19 @@ _FAULTS: Final = (sqlite3.Error, OSError, UnicodeDecodeError, _Newer)
 
 
 class Database:
-    """Any thread may use it."""
+    """Any thread may use it. `migrate` brings a database of an older format up to date. It is given the locks if
+    that is the real one, and None if it is a copy in memory."""
 
-    def __init__(self, folder: str, *, read_only: bool, notice: Callable[[str], object]) -> None:
+    def __init__(
+        self,
+        folder: str,
+        *,
+        read_only: bool,
+        notice: Callable[[str], object],
+        migrate: Callable[[sqlite3.Connection, LockFile | None], object],
+    ) -> None:
+        self.is_old = False  # What is on disk is of an older format, and only a copy is up to date.
+        self._migrate = migrate
         self.folder = folder
         self.writable = False
         self.locks: LockFile | None = None
@@ -167,7 +153,9 @@ class Database:
             connection.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_A_CHECKPOINT}")
             connection.execute("PRAGMA secure_delete = FAST")
             if not version:
-                connection.executescript(_SCHEMA)
+                connection.executescript(f"BEGIN IMMEDIATE; {';'.join(TABLES)}; COMMIT")
+            elif version < FORMAT_VERSION:
+                self._migrate(connection, self.locks)
             connection.execute("PRAGMA synchronous = NORMAL")
             # Finds most damage before the run does.
             connection.execute("SELECT max(id) FROM runs").fetchall()
@@ -198,9 +186,18 @@ class Database:
                     self._connection.close()
                 self._seen = seen
                 unsettled = has_log or os.path.exists(self._path + "-journal")
-                if not _version(self._connect("mode=ro&readonly_shm=1" if unsettled else "immutable=1")):
+                connection = self._connect("mode=ro&readonly_shm=1" if unsettled else "immutable=1")
+                if not (version := _version(connection)):
                     self._seen = None
                     return []
+                self.is_old = version < FORMAT_VERSION
+                if self.is_old:
+                    self._connection = sqlite3.connect(
+                        ":memory:", isolation_level=None, check_same_thread=False
+                    )
+                    with closing(connection):
+                        connection.backup(self._connection)
+                    self._migrate(self._connection, None)
             assert self._connection
             return self._connection.execute(sql, row).fetchall()
 

@@ -14,8 +14,10 @@ from longpole.core.errors import UsageError
 from longpole.core.units import parse_size
 from longpole.files.packing import unpack
 from longpole.store.blobs import Blobs
+from longpole.store.carried import Carried
 from longpole.store.database import Database, Statement
 from longpole.store.notes import Notes
+from longpole.store.ownership import Item
 from longpole.store.results import Result, Results
 
 CAP_VARIABLE: Final = "LONGPOLE_CACHE_SIZE"
@@ -25,6 +27,8 @@ LARGEST_STORED: Final = 1 << 30
 # Past so many bytes of knowledge, only each task's latest result is kept, and only while it is in use.
 _MOST_KNOWLEDGE: Final = 64 << 20
 _IN_USE_SECONDS: Final = 365 * 86400
+
+_NOT_YET_REUSED: Final = "SELECT data FROM carried LEFT JOIN latest USING (pipeline, task) WHERE id IS NULL"
 
 
 class _Plan(NamedTuple):
@@ -63,7 +67,7 @@ class Eviction:
         Returns how many results lost something, and the bytes that were freed. Files go first, and whether or not
         the database can be written, so that this makes room on a full disk.
         """
-        if not self._database.read("SELECT count(*) FROM results"):
+        if not self._database.read("SELECT count(*) FROM results") or self._database.is_old:
             return 0, 0
         before = self.measure()[1]
         self._database.write(self._results.folding_uses())
@@ -117,6 +121,11 @@ class Eviction:
             else:
                 forgotten.append(id)
             touched += not has_room and (bool(copies) or not is_kept)
+        for (data,) in self._database.read(_NOT_YET_REUSED):
+            for item in map(Item._make, Carried._make(fields).outputs if (fields := unpack(data)) else ()):
+                if item.content in sizes and item.content not in kept:
+                    total += sizes[item.content]
+                    (kept if total <= most_bytes and not unused_since else evicted).add(item.content)
         return _Plan(kept, evicted, forgotten, touched)
 
 

@@ -4,6 +4,9 @@ import os
 from contextlib import suppress
 from typing import Final
 
+from longpole.files.paths import escape
+from longpole.files.walk import walk
+
 DATABASE: Final = "state.db"
 LOCKS: Final = "state.lock"
 BLOBS: Final = "blobs"
@@ -49,6 +52,16 @@ def names_in(folder: str) -> list[str]:
         return os.listdir(folder)
     except OSError:
         return []
+
+
+def sizes_in(state_folder: str) -> dict[str, int]:
+    """The bytes in each of the store's folders, and in the database with the files that go with it."""
+    sizes = dict.fromkeys((BLOBS, DATABASE, LOGS, RUNS, ISOLATED, HELD, ASIDE), 0)
+    for name in names_in(state_folder):
+        part = DATABASE if name.startswith("state.") else RUNS if name == CLAIMS else name
+        if part in sizes:
+            sizes[part] += sum(stat.size for stat in walk(state_folder, [escape(name)], follow_links=False))
+    return sizes
 
 
 def prepare_folder(folder: str) -> None:

@@ -18,7 +18,7 @@ from longpole.store.notes import Notes
 RECENT: Final = 5  # So the median follows a lasting change in three runs, and ignores two outliers.
 MOST_TASKS: Final = 50_000  # Beyond one run's own, those that ran longest ago are forgotten.
 
-_IMPORTED: Final = b""  # A version that matches any task, and that its first execution replaces.
+_IMPORTED: Final = b""  # A version that matches any task. Its first execution replaces an imported median.
 _TOPICS: Final = ("timings", "durations", "usage")
 # Seconds, CPU seconds and peak memory. As bytes, the tasks that did not run cost little to load and save.
 _USE: Final = Struct("<ffQ")
@@ -79,7 +79,7 @@ class History:
             # A plan works out by itself how tasks slow each other down, so that must not be learnt as well.
             seconds = max(attempt.duration - attempt.starved_seconds, 0.0)
             known, (_, used) = summaries.pop(name, None), usage.pop(name, (None, b""))
-            is_same = known and known[2] == version
+            is_same = known and known[2] in (version, _IMPORTED)
             earlier, used = (durations.get(name, ()), used) if is_same else ((), b"")
             durations[name] = recent = (*earlier[1 - RECENT :], seconds)
             if attempt.cpu_seconds is not None:

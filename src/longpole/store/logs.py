@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 from longpole.files.digests import write_all
@@ -20,31 +21,29 @@ class Logs:
     ) -> None:
         self._state_folder = state_folder
         self._folder = f"{state_folder}/{LOGS}"
-        self._pipeline = pipeline
+        self._path = partial(log_path, state_folder, pipeline)
         self._notice = notice
         self._earlier: set[str] | None = None
         self._written = 0
         self._may_write = may_write
 
     def find(self, task: str) -> str | None:
-        path = f"{self._folder}/{self._file_name(task)}"
+        path = self._path(task)
         return path if os.path.isfile(path) else None
 
     def clear(self, task: str) -> None:
         """The task is starting again."""
         if self._earlier is None:
             self._earlier = set(names_in(self._folder) if self._may_write else ())
-        if self._earlier and (name := self._file_name(task)) in self._earlier:
-            remove_file(f"{self._folder}/{name}")
+        if self._earlier and os.path.basename(path := self._path(task)) in self._earlier:
+            remove_file(path)
 
     def append(self, task: str, data: bytes) -> None:
         """Opens the file each time, since descriptors are scarce when many commands run."""
         if not self._may_write:
             return
         try:
-            descriptor = create_private(
-                self._state_folder, f"{self._folder}/{self._file_name(task)}", os.O_APPEND
-            )
+            descriptor = create_private(self._state_folder, self._path(task), os.O_APPEND)
             try:
                 write_all(descriptor, data)
             finally:
@@ -72,6 +71,7 @@ class Logs:
             if total > MOST_BYTES and written < started - 1:
                 remove_file(path)
 
-    def _file_name(self, task: str) -> str:
-        """A digest, so that no name can lead out of the folder, be too long, or differ only in case."""
-        return digest_of((self._pipeline, str(task)))[:16].hex() + _SUFFIX
+
+def log_path(state_folder: str, pipeline: str, task: str) -> str:
+    """By a digest, so that no name can lead out of the folder, be too long, or differ only in case."""
+    return f"{state_folder}/{LOGS}/{digest_of((pipeline, str(task)))[:16].hex()}{_SUFFIX}"

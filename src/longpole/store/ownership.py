@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from stat import S_ISDIR
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from longpole.files import effort, paths
 from longpole.files.digests import Fingerprint
 from longpole.files.packing import digest_of, pack, unpack
-from longpole.store.database import Database, Statement
+from longpole.store.database import Database, Row, Statement
 from longpole.store.folder import HELD
+
+_ANY_TEXT: Final = "surrogatepass"
 
 
 class Item(NamedTuple):
@@ -43,6 +45,7 @@ class Owned(NamedTuple):
     mode: int
     fingerprint: Fingerprint | None
     content: bytes  # As in an `Item`. Empty for a file that was not read.
+    run: str = ""  # The mark of the run that last wrote it.
 
 
 class Ownership:
@@ -60,7 +63,7 @@ class Ownership:
         found: dict[str, Owned] = {}
         for pattern, excluded in paths.includes(patterns):
             start, is_plain = (
-                self._key(paths.plain_start(pattern)),
+                _key(self.place, paths.plain_start(pattern)),
                 paths.is_plain(pattern) and pattern != ".",
             )
             low, high = (start + b"/", start + b"0") if is_plain else (start, start + b"\xff\xff")
@@ -69,7 +72,7 @@ class Ownership:
             effort.spend(len(rows) * effort.FILE_COST)
             for (data,) in rows:
                 if kept := unpack(data):
-                    path = self._path(kept[0])
+                    path = kept[0]
                     if (is_plain and not excluded) or paths.matches(patterns, path):
                         found[path] = Owned._make(kept[1])
         for path, record in list(self._unsaved.items()):
@@ -81,13 +84,24 @@ class Ownership:
 
     def maker(self, path: str) -> str | None:
         """The task that made the file. For a folder that holds any such file, it is the empty string."""
-        key = self._key(path)
+        key = _key(self.place, path)
         sql = "SELECT data FROM owned WHERE path = ? OR path > ? AND path < ? LIMIT 1"
         for (data,) in self._database.read(sql, (key, key + b"/", key + b"0")):
             if kept := unpack(data):
                 record = Owned._make(kept[1])
-                return record.task if kept[0] == key and not S_ISDIR(record.mode) else ""
+                return record.task if kept[0] == path and not S_ISDIR(record.mode) else ""
         return None
+
+    def tasks(self) -> set[str]:
+        """Those of the pipeline that have files."""
+        sql = "SELECT DISTINCT CAST(task AS BLOB) FROM owned WHERE pipeline = ?"
+        return {task.decode(errors=_ANY_TEXT) for (task,) in self._database.read(sql, (self.pipeline,))}
+
+    def of(self, task: str) -> dict[str, Owned]:
+        sql = "SELECT path, data FROM owned WHERE pipeline = ? AND task = ?"
+        rows = self._database.read(sql, (self.pipeline, task.encode(errors=_ANY_TEXT)))
+        found = ((key, kept) for key, data in rows if (kept := unpack(data)))
+        return {path: Owned._make(fields) for key, (path, fields) in found if key == _key(self.place, path)}
 
     def update(self, records: Mapping[str, Owned | None], *also: Statement) -> bool:
         """None drops a record. Returns whether all of it was written."""
@@ -99,11 +113,10 @@ class Ownership:
         return is_written
 
     def updating(self, records: Mapping[str, Owned | None]) -> Iterator[Statement]:
-        keyed = [(self._key(path), record) for path, record in records.items()]
-        if dropped := [(key,) for key, record in keyed if record is None]:
+        if dropped := [(_key(self.place, path),) for path, record in records.items() if record is None]:
             yield "DELETE FROM owned WHERE path = ?", dropped
-        if rows := [(key, pack((key, record))) for key, record in keyed if record]:
-            yield "INSERT OR REPLACE INTO owned VALUES (?, ?)", rows
+        if rows := [row_of(self.place, path, record) for path, record in records.items() if record]:
+            yield "INSERT OR REPLACE INTO owned VALUES (?, ?, ?, ?)", rows
 
     def held(self, task: str) -> dict[str, Owned]:
         rows = self._database.read("SELECT data FROM held WHERE task = ?", (self._task_key(task),))
@@ -127,8 +140,10 @@ class Ownership:
     def _task_key(self, task: str) -> bytes:
         return digest_of((self.pipeline, task))[:8]
 
-    def _key(self, path: str) -> bytes:
-        return os.fsencode(f"{self.place}//{path}")
 
-    def _path(self, key: bytes) -> str:
-        return os.fsdecode(key).removeprefix(f"{self.place}//")
+def row_of(place: str, path: str, record: Owned) -> Row:
+    return _key(place, path), record.pipeline, record.task.encode(errors=_ANY_TEXT), pack((path, record))
+
+
+def _key(place: str, path: str) -> bytes:
+    return os.fsencode(f"{place}//{path}")

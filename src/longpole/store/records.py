@@ -11,8 +11,7 @@ class CacheSummary(NamedTuple):
     entries: int
     size: int  # In bytes, like the rest.
     cap: int
-    aside_size: int  # What was moved aside, which is never evicted.
-    aside_folder: str
+    parts: Mapping[str, int]  # All that the state folder holds, by the name of the file or folder.
 
 
 class AttemptRecord(NamedTuple):

@@ -78,7 +78,7 @@ class Results:
         self._given: dict[str, Result | None] = {}  # What `latest` answered.
 
     def is_empty(self) -> bool:
-        return not self._database.read("SELECT 1 FROM results LIMIT 1")
+        return not self._database.read("SELECT 1 FROM results UNION ALL SELECT 1 FROM carried LIMIT 1")
 
     def latest(self, task: str) -> Result | None:
         """The one that the task last made or reused, which is usually the one to reuse. It is cheap in bulk."""

@@ -22,8 +22,7 @@ class Spool:
         self._descriptor = create_private(state_folder, path, os.O_APPEND)
 
     def append(self, data: Any) -> None:
-        packed = pack(data)
-        write_all(self._descriptor, len(packed).to_bytes(_LENGTH_BYTES) + packed)
+        write_all(self._descriptor, framed(data))
 
     def close(self) -> None:
         descriptor, self._descriptor = self._descriptor, -1  # A thread that would not stop may still append.
@@ -53,6 +52,11 @@ def pieces(path: str) -> Iterator[bytes]:
                 yield piece
     except FileNotFoundError:
         return
+
+
+def framed(data: Any) -> bytes:
+    packed = pack(data)
+    return len(packed).to_bytes(_LENGTH_BYTES) + packed
 
 
 def unframed(data: bytes) -> Iterator[Any]:

@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from sqlite3 import Connection
 from typing import TYPE_CHECKING, Self
 
 from longpole.core.errors import UsageError
@@ -13,9 +14,10 @@ from longpole.store.blobs import Blobs
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
 from longpole.store.eviction import Eviction
-from longpole.store.folder import BLOBS
+from longpole.store.folder import BLOBS, sizes_in
 from longpole.store.history import History
 from longpole.store.journal import Journal
+from longpole.store.locks import LockFile
 from longpole.store.logs import Logs
 from longpole.store.memo import Memo
 from longpole.store.notes import Notes
@@ -48,7 +50,9 @@ class Store:
         self.folder = os.path.abspath(folder)
         self.notice = notice
         self.pipeline = pipeline = pipeline.encode(errors="backslashreplace").decode()
-        self.database = database = Database(self.folder, read_only=read_only, notice=self._say)
+        self.database = database = Database(
+            self.folder, read_only=read_only, notice=self._say, migrate=self._migrate
+        )
         self.blobs = Blobs(self.folder, BLOBS)
         self.results = Results(database, pipeline)
         try:
@@ -104,18 +108,25 @@ class Store:
 
     def log(self, task: str) -> str | None:
         """The file that holds the output of the task's latest execution, if it had any."""
-        return self.logs.find(task)
+        if (path := self.logs.find(task)) or not self.is_old():
+            return path
+        from longpole.store.format1 import log_path
+
+        return path if os.path.isfile(path := log_path(self.folder, self.pipeline, task)) else None
+
+    def old_salt(self) -> bytes | None:
+        """That of format 1, if the store was migrated from it."""
+        salt: bytes | None = Notes(self.database, "").get("format 1 salt")
+        return salt
+
+    def is_old(self) -> bool:
+        """Whether the folder is of an older format still, because nothing has been run since the upgrade."""
+        return bool(self.database.read("SELECT 1")) and self.database.is_old
 
     def cache_summary(self) -> "CacheSummary":
-        aside = os.path.join(self.folder, "aside")
-        aside_size = sum(
-            os.lstat(os.path.join(folder, name)).st_size
-            for folder, _, names in os.walk(aside)
-            for name in names
-        )
         from longpole.store.records import CacheSummary
 
-        return CacheSummary(*self.eviction.measure(), self.eviction.cap, aside_size, aside)
+        return CacheSummary(*self.eviction.measure(), self.eviction.cap, sizes_in(self.folder))
 
     def prune_cache(
         self, max_size: int | None = None, older_than: float | None = None, mark: str | None = None
@@ -137,6 +148,11 @@ class Store:
 
     def remember(self, key: str | bytes, data: bytes) -> None:
         self.database.write([self.notes.put("parsed", (key, data))])
+
+    def _migrate(self, connection: Connection, locks: LockFile | None) -> None:
+        from longpole.store.migration import migrate
+
+        migrate(connection, self.folder, locks)
 
     def _say(self, message: str) -> None:
         self.notice(message)

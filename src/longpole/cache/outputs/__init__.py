@@ -5,9 +5,10 @@ other file is a person's. Own files are taken away as needed; a person's are lef
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
-from stat import S_ISREG
+from stat import S_ISDIR, S_ISREG
 from typing import Any, NamedTuple
 
 from longpole.cache.outputs import killed
@@ -26,7 +27,7 @@ from longpole.files.digests import Stat
 from longpole.files.tree import Tree
 from longpole.model.accesses import Accesses
 from longpole.model.spec import Files
-from longpole.store.ownership import Item, Ownership
+from longpole.store.ownership import Item, Owned, Ownership
 from longpole.store.state import Store
 
 StoredItems = Sequence[Sequence[Any]]  # The fields of each `Item`, in path order.
@@ -52,8 +53,9 @@ class Outputs:
         self._tree = tree
         self._store = store
         self._notice = notice
-        self._files = OwnFiles(tree, store, store.ownership(tree.root), others, notice)
+        self._files = OwnFiles(tree, store, store.ownership(tree.root), mark or "", others, notice)
         self._attempts: dict[str, tuple[OutputAttempt, Workspace]] = {}
+        self._made: dict[str, list[str]] = {}  # By the tasks that are not cached.
         self._failed: set[str] = set()
         self._locks = None
         if mark and store.database.writable and store.database.locks:
@@ -63,7 +65,7 @@ class Outputs:
     def lock(self, task: str, files: Files, reads: Sequence[str] = ()) -> None:
         """Raises `Busy` if another run is at work on these files, or `TaskError` if that run encloses this."""
         if self._locks and (files.outputs or files.edits or reads):
-            self._locks.take(task, Claim(self._tree.root, files.outputs, files.edits, reads))
+            self._locks.take(task, task, Claim(self._tree.root, files.outputs, files.edits, reads))
         self._tree.forget()
 
     def unlock(self, task: str) -> None:
@@ -134,6 +136,8 @@ class Outputs:
         except OSError as error:
             raise TaskError(f"cannot collect its outputs: {describe(error)}") from None
         self._failed.discard(task)
+        if not attempt.cacheable:
+            self._made[task] = [item.path for item in made.items if item.own]
         return made
 
     def end(self, task: str) -> None:
@@ -157,25 +161,38 @@ class Outputs:
         attempt.adopt()
         return self._result(attempt, partial(attempt.succeeded, None, self._tree.root), True)
 
-    def orphans(self, patterns: Sequence[str]) -> Iterable[str]:
-        """The own files that the patterns name, and whose tasks no longer exist or were pruned in this run."""
-        return self._files.orphans(patterns)
+    def owners(self) -> set[str]:
+        """The tasks that have own files."""
+        return self._files.records.tasks()
 
-    def clear_orphans(self, task: str, patterns: Sequence[str]) -> None:
-        """Before the task reads by these globs or folders. It may raise as `lock` does."""
-        if not (orphans := self._files.orphans(patterns)):
-            return
+    def made_by(self, gone: Iterable[str]) -> Iterable[str]:
+        """The orphans that these tasks have left."""
+        return self._files.orphans(gone)
+
+    def clear_orphans(self, task: str, orphans: Sequence[str], staying: Collection[str]) -> None:
+        """Before the task reads the folders `staying`. It may raise as `lock` does."""
         effort.slow()
-        self.lock(task, Files(outputs=list(map(paths.escape, orphans))))
-        try:
-            self._files.remove_orphans(self._files.orphans(patterns), patterns)
-        except OSError as error:
-            raise TaskError(
-                f"cannot take away the outputs of tasks that are gone: {describe(error)}"
-            ) from None
-        finally:
-            self._tree.forget()
-            self.unlock(task)
+        with self._locked(task, Files(outputs=list(map(paths.escape, orphans)))):
+            try:
+                self._files.remove_orphans(orphans, staying)
+            except OSError as error:
+                raise TaskError(
+                    f"cannot take away what a task that is gone made: {describe(error)}"
+                ) from None
+
+    def take_back(self, task: str, files: Files, result: StoredItems | None) -> None:
+        """Restores what a task made in this run, if another run has replaced it. Raises `Busy` or `OSError`."""
+        own = self._files
+        items = result or own.kept_by_another_run(task)
+        changes, lost = self.drift(task, files, items) if items else ((), "there is no copy of them")
+        records = own.records.under(files.outputs)
+        suspects = [path for path, _ in changes] if items else self._made.get(task, ())
+        if not any(self._is_of_another_run(path, records.get(path)) for path in suspects):
+            return
+        if lost or not items:
+            raise OSError(lost)
+        with self._locked(task, files):
+            self.restore(task, files, items)
 
     def close(self) -> None:
         """Puts back what the tasks that failed did not make again."""
@@ -183,6 +200,28 @@ class Outputs:
             self._files.put_back(task)
         if self._locks:
             self._locks.close(all_ended=not self._attempts)
+
+    @contextmanager
+    def _locked(self, task: str, files: Files) -> Iterator[None]:
+        """Apart from any lock that the task has."""
+        key = os.urandom(8)
+        if self._locks:
+            self._locks.take(key, task, Claim(self._tree.root, files.outputs, (), ()))
+        self._tree.forget()
+        try:
+            yield
+        finally:
+            self._tree.forget()
+            if self._locks:
+                self._locks.release(key)
+
+    def _is_of_another_run(self, path: str, record: Owned | None) -> bool:
+        stat = self._tree.stat(path, follow=False)
+        if record is None or stat is None:
+            return record is None and stat is None  # A person who deletes a file leaves its record.
+        return (
+            record.run != self._files.mark and not S_ISDIR(stat.mode) and self._files.is_intact(stat, record)
+        )
 
     def _result(
         self,
@@ -216,5 +255,5 @@ class Outputs:
         note, store = killed.AttemptNote._make(fields), self._store
         tree = Tree(os.path.normpath(os.path.join(os.path.dirname(store.folder), note.place)), store.folder)
         records = Ownership(store.database, note.pipeline, note.place)
-        killed.settle(OwnFiles(tree, store, records, None, self._notice), note, last_alive)
+        killed.settle(OwnFiles(tree, store, records, "", None, self._notice), note, last_alive)
         self._tree.forget()

@@ -45,6 +45,7 @@ class OutputAttempt:
         """Sees to what is in the way. Only a cacheable task is sure not to want it, so others get to keep it."""
         files, outputs = self._files, self.outputs
         survey = self._survey()
+        files.keep_for_other_runs(survey)
         if self.cacheable:
             self._clear_the_way(survey)
         else:
@@ -215,7 +216,9 @@ class OutputAttempt:
         files, task = self._files, self.outputs.task
         for path, record in self._editable.items():
             if path not in records and (stat := self._look(path)) and not files.is_intact(stat, record):
-                records[path] = record._replace(mode=stat.mode, fingerprint=stat.fingerprint, content=b"")
+                records[path] = record._replace(
+                    mode=stat.mode, fingerprint=stat.fingerprint, content=b"", run=files.mark
+                )
         stale = [
             path for path in self._records if path not in records and files.is_of(task, self._records[path])
         ]

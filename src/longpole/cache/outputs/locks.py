@@ -25,7 +25,7 @@ RUNS_VARIABLE: Final = "LONGPOLE_RUNS"
 
 _HEARTBEAT_SECONDS: Final = 0.1
 
-# An entry is one of these, a task, and what is now so for it, or None if nothing is any longer.
+# An entry is one of these, a task or other key, and what is now so for it, or None if nothing is any longer.
 _CLAIM: Final = 0
 _ATTEMPT: Final = 1
 
@@ -78,26 +78,26 @@ class OutputLocks:
         self._spool: Spool | None = None
         self._heart: threading.Thread | None = None
         self._closed = threading.Event()
-        self._claimed: set[str] = set()
+        self._claimed: set[str | bytes] = set()
         self._others: dict[str, _OtherRun] = {}
         self._mutex = threading.RLock()
 
-    def take(self, task: str, claim: Claim) -> None:
+    def take(self, key: str | bytes, task: str, claim: Claim) -> None:
         """Takes all of it or nothing, so runs cannot deadlock."""
         with self._mutex:
             # Each run announces before it looks, so of two that come together at least one sees the other.
-            self._claimed.add(task)
-            self._append(_CLAIM, task, claim)
+            self._claimed.add(key)
+            self._append(_CLAIM, key, claim)
             self.settle_dead_runs()
             if refusal := self._refusal(task, claim):
-                self.release(task)
+                self.release(key)
                 raise refusal
 
-    def release(self, task: str) -> None:
-        with self._mutex:
-            if task in self._claimed:
-                self._claimed.remove(task)
-                self._append(_CLAIM, task, None)
+    def release(self, key: str | bytes) -> None:
+        if key in self._claimed:
+            with self._mutex:
+                self._claimed.discard(key)
+                self._append(_CLAIM, key, None)
 
     def note_attempt(self, task: str, attempt: object) -> None:
         """None says that it has ended."""
@@ -144,14 +144,14 @@ class OutputLocks:
             self._settle(attempt, last_alive)
         remove_file(path)
 
-    def _append(self, kind: int, task: str, now: object) -> None:
+    def _append(self, kind: int, key: str | bytes, now: object) -> None:
         if self._closed.is_set():  # The thread of an attempt that would not stop has come back.
             return
         try:
             if self._spool is None:
                 self._locks.take(lock_number(CLAIMS, self._mark))
                 self._spool = Spool(self._database.folder, f"{self._folder}/{self._mark}")
-            self._spool.append((kind, task, now))
+            self._spool.append((kind, key, now))
         except OSError as error:
             self._database.give_up(error)
 

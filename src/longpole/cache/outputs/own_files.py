@@ -6,22 +6,27 @@ to go is moved to `aside/`.
 
 import os
 import shutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
+from typing import Final, NamedTuple
 
 from longpole.cache.outputs.declared import DeclaredOutputs
-from longpole.cache.outputs.items import content_of, is_same_file, scan
+from longpole.cache.outputs.items import content_of, is_same_file, item_of, scan
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.errors import some_names
 from longpole.files import effort, paths
 from longpole.files.digests import Stat
+from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.files.walk import look_at
 from longpole.store.aside import move_aside, place_on
 from longpole.store.folder import make_private
-from longpole.store.ownership import Origin, Owned, Ownership
+from longpole.store.locks import lock_number
+from longpole.store.ownership import Item, Origin, Owned, Ownership
 from longpole.store.state import Store
+
+_REPLACED: Final = "replaced outputs"
 
 
 class Survey(NamedTuple):
@@ -39,12 +44,14 @@ class OwnFiles:
         tree: Tree,
         store: Store,
         records: Ownership,
+        mark: str,
         others: OtherTasks | None,
         notice: Callable[[str], object],
     ) -> None:
         self.tree = tree
         self.store = store
         self.records = records
+        self.mark = mark
         self.notice = notice
         self._others = others
 
@@ -87,8 +94,8 @@ class OwnFiles:
 
     def record_of(self, outputs: DeclaredOutputs, stat: Stat, origin: int, content: bytes = b"") -> Owned:
         content = content or os.fsencode(stat.link)
-        pipeline = self.records.pipeline
-        return Owned(pipeline, outputs.task, outputs.digest, origin, stat.mode, stat.fingerprint, content)
+        pipeline, task = self.records.pipeline, outputs.task
+        return Owned(pipeline, task, outputs.digest, origin, stat.mode, stat.fingerprint, content, self.mark)
 
     def is_of(self, task: str, record: Owned) -> bool:
         return record.task == task and record.pipeline == self.records.pipeline
@@ -169,37 +176,63 @@ class OwnFiles:
         shutil.rmtree(shelf, ignore_errors=True)
         self.records.update({}, self.records.releasing(task, held))
 
-    def orphans(self, patterns: Sequence[str]) -> dict[str, Owned]:
-        """The own files that the patterns name, and whose tasks are gone."""
-        if not self._others:
-            return {}
-        records = self.records.under(patterns)
-        tasks = {record.task for record in records.values() if record.pipeline == self.records.pipeline}
-        gone = set(filter(self._others.is_gone, tasks))
+    def orphans(self, tasks: Iterable[str]) -> dict[str, Owned]:
+        """The files that are still the own files of these tasks, which are gone."""
         found = {
             path: record
-            for path, record in records.items()
-            if record.task in gone
-            and record.pipeline == self.records.pipeline
-            and (stat := self.tree.stat(path, follow=False))
-            and self.is_intact(stat, record)
+            for task in tasks
+            for path, record in self.records.of(task).items()
+            if (stat := self.tree.stat(path, follow=False)) and self.is_intact(stat, record)
         }
         # A fresh clone has what is committed, so that is a source now.
         committed = self.committed(path for path in found if not S_ISDIR(found[path].mode))
         return {path: record for path, record in found.items() if path not in committed}
 
-    def remove_orphans(self, orphans: Mapping[str, Owned], patterns: Sequence[str]) -> None:
-        unsafe = [
-            path for path in orphans if not (S_ISDIR(orphans[path].mode) or self._is_stored(orphans[path]))
-        ]
+    def remove_orphans(self, found: Sequence[str], staying: Collection[str]) -> None:
+        """The folders that they were in go too if that empties them, apart from `staying` and those above."""
+        orphans = {
+            path: record
+            for path, record in self.records.under(list(map(paths.escape, found))).items()
+            if self._others and record.pipeline == self.records.pipeline and self._others.is_gone(record.task)
+            if (stat := self.tree.stat(path, follow=False)) and self.is_intact(stat, record)
+        }
+        files = sorted(path for path in orphans if not S_ISDIR(orphans[path].mode))
+        unsafe = {path for path in files if not self._is_stored(orphans[path])}
         self.set_aside(unsafe, "the task that made it is gone or was skipped, and the cache has no copy")
         self.records.update(dict.fromkeys(unsafe))
         self.take_away("", {path: orphans[path] for path in orphans.keys() - unsafe})
-        # Longpole made the folders that outputs are in, and a clean run would not have.
-        tops = {paths.folder_of(pattern) for pattern in patterns}
+        if stored := [path for path in files if path not in unsafe]:
+            self.notice(
+                f"took away {some_names(stored)}, because the task that made it is gone or was skipped"
+            )
         for folder in sorted({os.path.dirname(path) for path in orphans}, reverse=True):
-            while folder and folder not in tops and _remove_if_empty(self.tree.full_path(folder)):
+            while folder and folder not in staying and _remove_if_empty(self.tree.full_path(folder)):
                 folder = os.path.dirname(folder)
+
+    def keep_for_other_runs(self, survey: Survey) -> None:
+        """Before they are overwritten, stores the files that a live run's uncached task made."""
+        unread = [
+            path for path, record in survey.own.items() if not record.content and record.run != self.mark
+        ]
+        makers = {
+            (survey.own[path].run, survey.own[path].task)
+            for path in unread
+            if not S_ISDIR(survey.own[path].mode)
+        }
+        for run, task in makers:
+            stats = [
+                survey.present[path]
+                for path, record in survey.own.items()
+                if (record.run, record.task) == (run, task)
+            ]
+            if self._is_alive(run) and sum(stat.size for stat in stats) <= self.store.eviction.largest:
+                with suppress(OSError):
+                    items = [item_of(stat, self._stored(stat), own=True) for stat in stats]
+                    self.store.memo(_REPLACED).put(digest_of((run, task)), items)
+
+    def kept_by_another_run(self, task: str) -> list[Item] | None:
+        items = self.store.memo(_REPLACED).get(digest_of((self.mark, task)))
+        return items and list(map(Item._make, items))
 
     def committed(self, found: Iterable[str]) -> set[str]:
         if not (asked := list(found)):
@@ -227,6 +260,16 @@ class OwnFiles:
     def _is_stored(self, record: Owned) -> bool:
         has_copy = S_ISLNK(record.mode) or (bool(record.content) and self.store.blobs.exists(record.content))
         return has_copy and record.origin != Origin.ADOPTED
+
+    def _stored(self, stat: Stat) -> bytes:
+        is_file = S_ISREG(stat.mode)
+        return (
+            self.store.blobs.add(self.tree.full_path(stat.path)) if is_file else content_of(self.tree, stat)
+        )
+
+    def _is_alive(self, run: str) -> bool:
+        locks = self.store.database.locks
+        return bool(run and locks and locks.is_held(lock_number(run)))
 
     def _hold(self, path: str, shelf: str) -> bool:
         place = place_on(shelf, path)

@@ -21,6 +21,7 @@ _PERMISSIONS: Final = (
 def restore(files: OwnFiles, outputs: DeclaredOutputs, result: Sequence[Item]) -> None:
     """One that is cut short leaves outputs that match no result, so the next run restores them again."""
     survey = files.survey(outputs)
+    files.keep_for_other_runs(survey)
     untouchable = intact_bookkeeping(files.tree, outputs, result, survey.records)
     wanted = [
         item
