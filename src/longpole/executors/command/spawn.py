@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from longpole.core.errors import CommandFailed, TaskError
@@ -103,13 +104,24 @@ def _find_program(name: str, setting: Setting) -> str:
     """As bash finds it. `subprocess` would go on to the next on PATH if the first could not be loaded."""
     if "/" in name:
         return name
-    for folder in os.fsdecode(setting.environment.get(b"PATH", os.defpath.encode())).split(":"):
-        if folder.partition("/")[0] == "~" and (home := setting.environment.get(b"HOME")):
-            folder = os.fsdecode(home) + folder[1:]
-        path = os.path.join(setting.folder, os.path.expanduser(folder), name)
-        if os.access(path, os.X_OK) and os.path.isfile(path):
+    search_path, home = (
+        setting.environment.get(b"PATH", os.defpath.encode()),
+        setting.environment.get(b"HOME"),
+    )
+    for folder in _search_folders(search_path, home, setting.folder):
+        if os.access(path := folder + name, os.X_OK) and os.path.isfile(path):
             return path
     return name
+
+
+@lru_cache(maxsize=64)
+def _search_folders(search_path: bytes, home: bytes | None, cwd: str) -> list[str]:
+    """Each is absolute and ends in a slash. Their contents are not cached, since tasks install programs."""
+    folders = (
+        home + folder[1:] if home and folder.partition(b"/")[0] == b"~" else os.path.expanduser(folder)
+        for folder in dict.fromkeys(search_path.split(b":"))
+    )
+    return [os.path.join(cwd, os.fsdecode(folder), "") for folder in folders]
 
 
 def _explain(error: OSError, argv: Sequence[str], setting: Setting) -> TaskError:
