@@ -13,6 +13,7 @@ import commands
 import functions
 import machine
 import observation
+import pipelines
 import policies
 import ranges
 
@@ -21,6 +22,7 @@ def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
     benchmarks |= {"observation": observation.observation}
+    benchmarks |= {"compiling": pipelines.compiling}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
     benchmarks |= {f"machine_{benchmark.__name__}": benchmark for benchmark in machine.BENCHMARKS}
     parser = argparse.ArgumentParser(

@@ -140,3 +140,12 @@ def test_deeply_nested_and_tangled_deciders_do_not_blow_up():
     steps += [step(f"both{n}", when=[f"p{n}.x", f"p{n + 30}.x"]) for n in range(30)]
     steps.append(step("end", " ".join(f"both{n}" for n in range(30))))
     assert len(Graph.of(steps)) == len(steps)
+
+
+def test_a_graph_past_the_limit_is_refused_before_it_is_read():
+    class Huge(dict):
+        def __len__(self):
+            return 5_000_001
+
+    with pytest.raises(GraphError, match="past the limit of 5,000,000"):
+        Graph(Huge())

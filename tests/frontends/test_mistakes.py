@@ -3,7 +3,7 @@
 import pytest
 from frontends.samples import in_task
 
-from longpole.core.errors import UsageError
+from longpole.core.errors import UsageError, suggest
 from longpole.frontends.pipeline import yaml_tree
 from longpole.frontends.pipeline.parser import parse_pipeline
 
@@ -142,3 +142,56 @@ def test_too_much_is_refused(monkeypatch):
     assert "limit of 16 MiB" in error_of(b"#" * (yaml_tree.LARGEST_FILE + 1))
     monkeypatch.setattr(yaml_tree, "MOST_VALUES", 100)
     assert "the file holds more than the limit" in error_of(f"default: [{'a, ' * 100}]")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "tasks:\n  a:~make",
+        "tasks:\n  a~: make",
+        "tasks:\n  a: {run:~x}",
+        "env:\n  A:~1",
+        *map(in_task, ["run:~make", "run: ~make", "run~: x", "env:\n      A:~1", "needs:\n      -~b"]),
+    ],
+)
+def test_a_no_break_space_is_named_as_the_cause(source):
+    with pytest.raises(UsageError, match="no-break space"):
+        parse_pipeline(source.replace("~", "\xa0").encode(), "f.yaml")
+
+
+def test_a_no_break_space_inside_text_is_text():
+    assert (
+        parse_pipeline("tasks: {t: echo Prix\xa0:\xa01}".encode(), "f").tasks["t"].run
+        == "echo Prix\xa0:\xa01"
+    )
+
+
+@pytest.mark.parametrize(
+    ("typed", "known", "is_offered"),
+    [
+        *[(typed, "compile", True) for typed in ("cmopile", "compil", "COMPILE", "comp", "recompile")],
+        ("bd", "db", True),
+        ("packages/cor:build", "packages/core:build", True),
+        ("cache", "branches", False),
+        ("deploy", "delay", False),
+        ("packages/web:build", "packages/api:build", False),
+        ("align@S1", "align@T2", False),
+    ],
+)
+def test_a_suggestion_is_a_likely_slip(typed, known, is_offered):
+    assert suggest(typed, [known]) == (f"; did you mean '{known}'?" if is_offered else "")
+
+
+def test_pyyaml_without_libyaml_will_do(project):
+    project.yaml("tasks: {t: echo made > out}")
+    project.write("bad.yaml", "tasks: {t: [x}")
+    source = """
+        import sys
+        sys.modules["yaml._yaml"] = None
+        import yaml
+        from longpole.cli import main
+        assert not yaml.__with_libyaml__ and main(["check", "-f", "bad.yaml"]) == 2
+        main(["run"])
+    """
+    assert project.script(source).stderr.startswith("bad.yaml:1:14: close the bracket")
+    assert project.read("out") == "made\n"

@@ -59,6 +59,7 @@ class WatchedFiles:
         ]
         self._named = list(dict.fromkeys(named))
         self._inputs = list(dict.fromkeys(tuple(each.inputs) for each in files if each.inputs))
+        self._inputs += map(tuple, program.other_sources if program else ())
         self._used, self._listed = set[str](), set[str]()
         self._first_seen: dict[str, Stamp] = {}
         if program and any(spec.cacheable for spec in specs):

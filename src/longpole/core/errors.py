@@ -1,10 +1,12 @@
 """Errors that are the user's to fix. Any other exception from Longpole is a bug in it."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 
 _MOST_SUGGESTION_CANDIDATES = 20_000
+_MOST_WRONG_LETTERS = 3
 
 
 class UsageError(Exception):
@@ -64,11 +66,35 @@ def users_traceback(error: BaseException) -> str:
 
 
 def suggest(typed: object, known: Iterable[object]) -> str:
-    """The tail of an error message that offers the nearest known word, or nothing."""
+    """The tail of an error message that offers the word that was likely meant, or nothing."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(str(typed), map(str, islice(known, _MOST_SUGGESTION_CANDIDATES)), n=1)
-    return f"; did you mean '{nearest[0]}'?" if nearest else ""
+    word = str(typed).lower()
+    words = {str(other).lower(): other for other in islice(known, _MOST_SUGGESTION_CANDIDATES)}
+    for near in get_close_matches(word, words, n=10, cutoff=0.5):
+        if _is_slip_for(word, near):
+            return f"; did you mean '{words[near]}'?"
+    return ""
+
+
+def _is_slip_for(typed: str, meant: str) -> bool:
+    """Whether one is the start or end of the other, or about a quarter of the letters are wrong at most.
+
+    The folders, family or package that they share do not count, or any two long names would be alike.
+    """
+    from difflib import SequenceMatcher
+
+    parts = [re.split("[/:@]", name) for name in (typed, meant)]
+    own = ("".join(part for part in one if part not in other) for one, other in (parts, parts[::-1]))
+    short, long = sorted(own, key=len)
+    if not short:
+        return True
+    if len(short) >= 3 and (long.startswith(short) or long.endswith(short)):
+        return True
+    wrong = len(long) - sum(block.size for block in SequenceMatcher(None, short, long).get_matching_blocks())
+    if len(short) == len(long) and sorted(short) == sorted(long):
+        wrong -= 1  # Swapped letters.
+    return wrong <= min((len(long) + 1) // 4, _MOST_WRONG_LETTERS)
 
 
 def unknown_branch(decider: str, branch: str, known: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from longpole.core.traits import Kind, Rule, Traits
 if TYPE_CHECKING:
     from longpole.core.conditions import Conditions
 
-MOST_TASKS: Final = 5_000_000  # That fan-outs and growth may make.
+MOST_TASKS: Final = 5_000_000
 
 
 class Graph(Edges):
@@ -35,6 +35,8 @@ class Graph(Edges):
     ) -> None:
         if not isinstance(needs, Mapping):
             raise GraphError("Graph takes a map from each task to its needs; for objects use Graph.of")
+        if len(needs) > MOST_TASKS:
+            raise GraphError(f"the graph has {len(needs):,} tasks, past the limit of {MOST_TASKS:,}")
         self.needs_are_values = needs_are_values
         self.conditions: Conditions | None = None
         self.ids = dict(ids or {})

@@ -88,8 +88,10 @@ class Program:
     # The params, `dotenv` files and top-level `env` that it was given.
     variables: Sequence[Mapping[str, str]] = ()
 
-    # The files that it was read from, and patterns for the others that decide which tasks it has.
+    # Its pipeline files. Patterns, from the root, for the other files that it was made from or would be if they
+    # were there, such as tables. And those of each `glob` that it fans out over, where only names count.
     sources: Sequence[str] = ()
+    other_sources: Sequence[Sequence[str]] = ()
     globs: Sequence[Sequence[str]] = ()
 
     # Tasks whose values outlive their last dependent. None keeps every value.

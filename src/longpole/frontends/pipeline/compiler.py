@@ -169,8 +169,8 @@ class PipelineProgram(Program):
         self.sources = [
             os.path.join(self.root, package, os.path.basename(file.path)) for package, file in files.items()
         ]
-        self.globs = [
-            *(glob for family in families for glob in family.globs.values()),
+        self.globs = [glob for family in families for glob in family.globs.values()]
+        self.other_sources = [
             *(
                 [family.table]
                 for family in families

@@ -25,6 +25,7 @@ from longpole.frontends.pipeline.reader import (
     text,
     wrong_kind,
 )
+from longpole.frontends.pipeline.yaml_mistakes import NO_BREAK
 from longpole.frontends.pipeline.yaml_tree import compose, is_empty
 
 _Read = Callable[[Node, KeyPath], Any]
@@ -107,7 +108,7 @@ class _PipelineReader(Reader):
 
     def _advice(self, word: str, value: Node, keys: Mapping[str, Key]) -> str:
         if "\xa0" in word:
-            return "; it has a no-break space, which YAML does not take for a space"
+            return f"; {NO_BREAK}"
         plain = word.lower().replace("-", "_")
         for known, key in keys.items():
             if plain == known or plain in key.elsewhere.split():

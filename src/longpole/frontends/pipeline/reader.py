@@ -8,7 +8,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from longpole.frontends.pipeline.declarations import KeyPath
 from longpole.frontends.pipeline.problems import Problems
-from longpole.frontends.pipeline.yaml_mistakes import Position, position
+from longpole.frontends.pipeline.yaml_mistakes import NO_BREAK, Position, position
 from longpole.frontends.pipeline.yaml_tree import is_empty
 
 T = TypeVar("T")
@@ -42,6 +42,8 @@ def text(node: Node) -> str:
     value: str = node.value
     if "\0" in value:
         raise Mistake("text cannot hold a NUL character", node)
+    if "\xa0" in value and not node.style and re.match(r"-?\xa0|\S+\xa0\Z", value):
+        raise Mistake(NO_BREAK, node)
     return value
 
 
@@ -79,7 +81,10 @@ class Reader:
         words = [word if word.isidentifier() else shown(word) for word in place]
         if len(place) > 1 and place[0] == "tasks":
             words[:2] = [f"task {shown(place[1])}"]
-        self.problems.add(position(mistake.node or node), ": ".join([*words, mistake.message]))
+        culprit, message = mistake.node or node, mistake.message
+        if type(culprit) is ScalarNode and re.match(r"[^\s:]+:\xa0", culprit.value):  # It was meant as a key.
+            message = NO_BREAK
+        self.problems.add(position(culprit), ": ".join([*words, message]))
 
     def mapping(
         self, node: Node, place: KeyPath, read: Callable[[Node, KeyPath], T | None], wanted: str

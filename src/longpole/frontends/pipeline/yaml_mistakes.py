@@ -9,10 +9,12 @@ import yaml
 from longpole.frontends.json_text import foreign_line
 
 Position = tuple[int, int]
+# A PyYAML that was built without libyaml is ten times slower, and words its errors a little differently.
+Loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 _QUOTE: Final = "put the text in quotes"
+NO_BREAK: Final = "the line has a no-break space, which YAML does not take for a space"
 # libyaml's words, then what the line holds from the place of the error on, then the advice.
-_NO_BREAK: Final = "the line has a no-break space, which YAML does not take for a space"
 _ADVICE: Final = (
     ("another document", "", "a pipeline is one YAML document; remove this `---`"),
     ("nesting depth", "", "lists and maps are nested deeper than the limit"),
@@ -64,13 +66,13 @@ def explain(error: yaml.MarkedYAMLError | yaml.reader.ReaderError, data: bytes) 
         if foreign := foreign_line(line.lstrip()):
             return (number, len(line) - len(line.lstrip()) + 1), f"{foreign} (YAML: {said})"
         if ":\xa0" in line:
-            return (number, line.index(":\xa0") + 2), f"{said}; {_NO_BREAK}"
+            return (number, line.index(":\xa0") + 2), f"{said}; {NO_BREAK}"
     line = "".join(nearby[mark.line - first :])
     at, rest = (mark.line + 1, mark.column + 1), line[mark.column :]
     if (opened := error.context_mark) and "flow" in said and opened.line != mark.line:
         said += f" that starts on line {opened.line + 1}"
     if "\xa0" in line:
-        return at, f"{said}; {_NO_BREAK}"
+        return at, f"{said}; {NO_BREAK}"
     for heard, ahead, advice in _ADVICE:
         if re.search(heard, said) and re.match(ahead, rest):
             return at, f"{advice} (YAML: {said})"
@@ -82,12 +84,13 @@ def misread_tokens(data: bytes) -> Iterator[tuple[Position, str]]:
     brackets: list[type] = []
     previous: type | None = None
     token: Any
-    for token in yaml.scan(data, yaml.CBaseLoader):
+    for token in yaml.scan(data, Loader):
         kind = type(token)
         if kind is yaml.ScalarToken:
             starts_entry = previous in (yaml.FlowEntryToken, yaml.FlowMappingStartToken)
             if starts_entry and brackets[-1] is yaml.FlowMappingStartToken:
                 advice = f"write `key: value`, or if a comma or brace is part of the text, {_QUOTE}"
+                advice = NO_BREAK if ":\xa0" in token.value else advice
                 yield position(token), f"{token.value[:60]!r} stands alone inside {{ }}; {advice}"
         elif kind is yaml.TagToken and token.value == (None, "!"):
             yield position(token), f"YAML reads a leading ! as a tag; {_QUOTE}"

@@ -5,11 +5,10 @@ from typing import Final, NoReturn
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode
-from yaml.cyaml import CParser  # type: ignore[attr-defined]
 
 from longpole.frontends.json_text import check_size, json_as_yaml
 from longpole.frontends.pipeline.problems import Problems
-from longpole.frontends.pipeline.yaml_mistakes import Position, explain, misread_tokens, position
+from longpole.frontends.pipeline.yaml_mistakes import Loader, Position, explain, misread_tokens, position
 
 LARGEST_FILE: Final = 16 * 2**20
 DEEPEST: Final = 64
@@ -55,8 +54,8 @@ def _refuse(node: Node, message: str) -> NoReturn:
     raise _Refused(position(node), message)
 
 
-class _Composer(CParser):
-    """libyaml's composer recurses on the C stack. The calls that it makes to a resolver keep it in bounds."""
+class _Composer(Loader):  # type: ignore[misc]
+    """A composer recurses, and libyaml's on the C stack. Its calls to a resolver keep it in bounds."""
 
     def __init__(self, data: bytes) -> None:
         super().__init__(data)
