@@ -52,7 +52,7 @@ def write_build_files(folder, asked, observe):
     compile_, link = f"cc {asked.cflags} -c", f"cc -o {PROGRAM} {objects} {asked.libs}"
     tasks = {
         "cc": {
-            "foreach": {"src": sources},
+            "foreach": {"src": {"glob": ["*.c", *(f"!{name}" for name in asked.skip)]}},
             "run": f'{compile_} "$src" -o "build/$src_stem.o"',
             "inputs": ["$src"],
             "outputs": ["build/$src_stem.o"],
@@ -98,7 +98,7 @@ class Checkout:
         before = self.stamps()
         began = time.perf_counter()
         subprocess.run(
-            [*command, "-j", str(self.asked.jobs)], cwd=self.folder, check=True, stdout=subprocess.DEVNULL
+            [*command, "-j", str(self.asked.jobs)], cwd=self.folder, check=True, capture_output=True
         )
         self.seconds[case][self.tool].append(time.perf_counter() - began)
         printed = subprocess.check_output([self.folder / PROGRAM, *shlex.split(self.asked.check)], text=True)
