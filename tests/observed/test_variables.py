@@ -28,6 +28,7 @@ def test_only_tasks_whose_code_names_a_variable_rerun(project):
         "script": ". ./lib.sh",
         "module": f"{sys.executable} -S -c 'import helper'",
         "program": "./app",
+        "built": "cc app.c -o built; ./built",
         "data": "cat notes.txt; cp app copy",
     }
     tasks(project, scripts, params={"flavour": "a"})
@@ -39,10 +40,19 @@ def test_only_tasks_whose_code_names_a_variable_rerun(project):
         "script": "variable SOURCED is set now",
         "module": "variable ZEBRA_STRIPES is set now",
         "program": "variable COMPILED is set now",
+        "built": "variable COMPILED is set now",
     }
     project.run(env=env)
-    assert project.run(env=env | {"COMPILED": "2"}).started == ["program"]
+    assert sorted(project.run(env=env | {"COMPILED": "2"}).started) == ["built", "program"]
     assert len(project.run(env=env | {"TZ": "Pacific/Chatham"}).started) == len(scripts)
+
+
+def test_every_variable_counts_for_a_program_that_is_gone(project):
+    project.write("app.c", "int main(void) { return 0; }")
+    tasks(project, {"t": "cc app.c -o app; ./app; rm app"})
+    project.run()
+    assert not project.run(env={"TERM": "other"}).started
+    assert project.run(env={"OKAPI": "1"}).started == ["t"]
 
 
 def test_bookkeeping_ignored_names_and_the_place_of_home_never_count(project):

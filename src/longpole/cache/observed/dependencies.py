@@ -1,7 +1,7 @@
 """Records what a result depends on beyond its declared key, and tells what of that has changed since."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from longpole.cache.observed import folders
@@ -17,6 +17,7 @@ from longpole.store.state import Store
 Observed = Mapping[str, bytes]
 
 _FILES: Final = ("file:", "code:")
+_CODE: Final = ("code:", "names:")
 
 
 class Change(NamedTuple):
@@ -180,16 +181,12 @@ class Dependencies:
         """Only now is the code looked at, so a run in the same environment pays nothing for that."""
         present = self._present
         environment = present.variables.environment(manifest.command)
-        code = (
-            present.from_portable(name.partition(":")[2])
-            for name in observed
-            if name[:5] in ("code:", "names")
-        )
-        counted = (
-            names
-            if "others:all" in observed
-            else present.variables.counted(environment, manifest.command, code)
-        )
+        code = [present.from_portable(name.partition(":")[2]) for name in observed if name.startswith(_CODE)]
+        counted: Collection[str] = names
+        if "others:all" not in observed and all(
+            map(self._tree.stat, code)
+        ):  # What is gone may have named any.
+            counted = present.variables.counted(environment, manifest.command, code)
         return (Change(f"variable {name}", "is set now") for name in names if name in counted)
 
     def _check_listings(self, rest: Observed, manifest: Manifest) -> Iterator[Change]:

@@ -6,7 +6,7 @@ the root if it is nearby, and from `~` if it is elsewhere in the home folder.
 
 import os
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 from longpole.files.tree import BOOKKEEPING
@@ -103,9 +103,12 @@ class Places:
             or bool(re.fullmatch(_LIBRARY_FOLDER, folder))
         )
 
-    def holds_project_or_home(self, local: str) -> bool:
-        folder = os.path.join(local, "")
-        return local == "." or any(each.startswith(folder) for each in (*self._roots, self._home_prefix))
+    @cached_property
+    def enclosing(self) -> frozenset[str]:
+        """The project's folder, the home folder, and those that hold them."""
+        return frozenset(
+            {".", "/", *(folder for each in (*self._roots, self._home_prefix) for folder in parents(each))}
+        )
 
     def is_tool_state(self, local: str) -> bool:
         """For a file that a task opened to both read and write, such as cargo's record of when it last ran."""
@@ -127,6 +130,7 @@ def is_system_shell(path: str) -> bool:
     return name in SHELLS and folder in SYSTEM_PROGRAMS
 
 
+@lru_cache(maxsize=4096)
 def is_system_library(path: str) -> bool:
     return path.startswith(("/lib", "/usr/lib")) and re.fullmatch(_SYSTEM_LIBRARY, path) is not None
 

@@ -1,10 +1,10 @@
 """The digest that each kind of dependency has now. Recording a result and checking one both ask here."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from stat import S_ISDIR
-from typing import Final
+from typing import Any, Final
 
 from longpole.cache.observed import git, search_path
 from longpole.cache.observed.folders import Folders, View
@@ -32,6 +32,9 @@ class Present:
         # Tasks have most of their paths in common.
         self.local, self.portable = cache(places.local), cache(places.portable)
         self.from_portable, self.never_counts = cache(places.from_portable), cache(places.never_counts)
+        self.as_found: dict[
+            Hashable, Any
+        ] = {}  # What is known of a file, for as long as it has a fingerprint.
         self._search_path = cache(lambda text, cwd: SearchPath(text, cwd, places, tree))
         self._indexes = store.memo("git index")
         self._ignored_here = [self._pattern(pattern) for pattern in self.ignored]

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cached_property
 from stat import S_ISDIR, S_ISLNK, S_ISREG
-from typing import Final
+from typing import Final, TypeVar
 
 from longpole.cache.observed import imports, vocabulary
 from longpole.cache.observed.folders import View
@@ -17,7 +17,10 @@ from longpole.files.digests import Stat
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 
+T = TypeVar("T")
+
 _CLOCK_TICK_NS: Final = 10_000_000  # Files are stamped from a clock that lags by up to this much.
+_LARGEST_PLAIN_SCRIPT: Final = 8 << 10
 
 
 class Selection:
@@ -52,14 +55,19 @@ class Selection:
                     found[f"program:{name}"] = search.digest(name)
                 used -= {path for folder in search.folders if not self._existed(path := join(folder, name))}
         counted = {path for path in used if self._counts(path)}
-        code = [path for path in used if self._names_variables(path, path in counted)]
+        code = {path for path in used if self._may_be_code(path, path in counted)}
+        named = {path: self._remembered(self._named_by, path, self._environment) for path in code}
+        code = {path for path in code if named[path] is not None}
+        files: dict[str, bytes | None] = {}
         for path in self._informative(counted):
-            found[self._name("file", path)] = self._digest(path)
+            files[path] = self._remembered(self._digest, path)
         for path in code:
-            digest = found.pop(self._name("file", path), None)
-            found[self._name("names" if digest is None else "code", path)] = digest or b""
+            files.setdefault(path, None)
+        for path, digest in files.items():
+            kind = "names" if digest is None else "code" if path in code else "file"
+            found[self._name(kind, path)] = digest or b""
         found.update(self._listings(counted))
-        found.update(self._variables(code))
+        found.update(self._variables(named))
         found.update(self._repositories(used))
         found.update((f"ignore:{pattern}", b"") for pattern in present.ignored)
         return dict(sorted(found.items()))
@@ -84,22 +92,36 @@ class Selection:
 
     def _informative(self, counted: Collection[str]) -> Iterator[str]:
         """Less declared inputs, folders that go without saying, and outputs that it merely came across."""
-        implied = {folder for pattern in self._own for folder in parents(pattern)}
-        implied.update(folder for path in counted if self._existed(path) for folder in parents(path))
+        inner = {path.rpartition("/")[0] for path in counted if self._existed(path)}
+        implied = {folder for path in (*self._own, *inner) for folder in parents(path)}
+        implied |= inner | self._places.enclosing
         listed, task = self._local(self._accesses.listed), self._manifest.task
         for path in counted:
             if path in self._declared or (self._copy and path[0] != "/"):  # A copy has only what is declared.
                 continue
-            if (path in implied or self._places.holds_project_or_home(path)) and not self._present.detour(
-                path
-            ):
+            if path in implied and not self._remembered(self._present.detour, path):
                 continue
-            is_in_passing = path not in self._read and path not in self._executed and split(path)[0] in listed
+            is_in_passing = (
+                listed and not (path in self._read or path in self._executed) and split(path)[0] in listed
+            )
             if not (is_in_passing and self._present.folders.hides(task, path)):
                 yield path
 
     def _existed(self, path: str) -> bool:
         return bool(self._found[path] if path in self._found else self._tree.stat(path))
+
+    def _remembered(self, question: Callable[..., T], path: str, *more: Hashable) -> T:
+        """Tasks find the same compilers and libraries again and again, so each is looked into once.
+
+        Only outside the project, where a file is not likely to change twice within one tick of the clock.
+        """
+        if path[0] != "/" or path not in self._found or path in self._written:
+            return question(path, *more)
+        answers, key = self._present.as_found, (question.__name__, path, self._found[path], *more)
+        if key not in answers:
+            answers[key] = question(path, *more)
+        answer: T = answers[key]
+        return answer
 
     def _digest(self, path: str) -> bytes:
         """As it is now, unless that is not how the attempt found it."""
@@ -149,6 +171,7 @@ class Selection:
         tried = self._examined | self._executed
         folders = set(search.folders)
         words = re.split(r"[\s;&|()`'\"]+", f"{command.script} {command.shell or ''}")
+        words += [value for value in command.env.values() if value]
         for name in {name for folder, name in map(split, tried) if folder in folders}:
             program = search.find(name)
             if program in self._executed and name in words:  # Longpole may have done the search for it.
@@ -161,35 +184,40 @@ class Selection:
                 if len(route) > 1 or (program in self._executed and not is_given):
                     yield name
 
-    def _names_variables(self, path: str, counts: bool) -> bool:
-        command, variables = self._manifest.command, self._present.variables
-        if path not in self._executed:
-            # With its bytecode at hand, Python only examines a module.
-            if not (command and (path in self._read or path.endswith(".py"))):
-                return False
-            if not (counts or is_system_library(path)) or self._is_inert(path):
-                return False
-        return path not in self._created and variables.named_by_file(self._environment, path) is not None
+    def _may_be_code(self, path: str, counts: bool) -> bool:
+        if path in self._executed:
+            return True
+        # With its bytecode at hand, Python only examines a module.
+        if not (
+            self._manifest.command and (path in self._read or path.endswith(".py")) and self._existed(path)
+        ):
+            return False
+        if not (counts or is_system_library(path) or self._is_own(path)):
+            return False
+        return not self._remembered(self._is_inert, path)
 
     def _is_inert(self, path: str) -> bool:
         """A program that was read but not run, as by `cp`, or the object files that a linker reads."""
         if vocabulary.is_code(path) or vocabulary.is_library(path):
             return False
-        stat = self._tree.stat(path)
-        return (
-            stat is None
-            or path.endswith((".o", ".a", ".rlib"))
-            or (stat.mode & 0o111 > 0 and stat.size > 8192)
-        )
+        if path.endswith((".o", ".a", ".rlib")) or (stat := self._tree.stat(path)) is None:
+            return True
+        return stat.mode & 0o111 > 0 and stat.size > _LARGEST_PLAIN_SCRIPT
+
+    def _named_by(self, path: str, environment: Environment) -> Collection[str] | None:
+        return self._present.variables.named_by_file(environment, path)
 
     @cached_property
     def _environment(self) -> Environment:
         return self._present.variables.environment(self._manifest.command)
 
-    def _variables(self, code: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    def _variables(self, named: Mapping[str, Collection[str] | None]) -> Iterator[tuple[str, bytes]]:
         variables, environment, accesses = self._present.variables, self._environment, self._accesses
-        counted = variables.counted(environment, self._manifest.command, code)
-        if accesses.listed_variables:
+        counted = variables.counted(environment, self._manifest.command, ())
+        counted.update(name for names in named.values() for name in names or ())
+        # Nothing is known of a program that it built, ran and deleted.
+        built = self._executed & self._created
+        if accesses.listed_variables or not all(map(self._tree.stat, built)):
             counted = set(environment.values)
             yield "others:all", b""
         else:

@@ -82,13 +82,16 @@ class Environment:
             yield from self._by_word[word]
 
     def named_by(self, words: Vocabulary) -> set[str]:
-        by_checksum = {checksum(word): names for word, names in self._by_word.items()}
-        named = {name for found in words.has_words(by_checksum) for name in by_checksum[found]}
+        named = {name for found in words.has_words(self._by_checksum) for name in self._by_checksum[found]}
         if words.runs:
             for word, names in self._by_word.items():
                 if (word + b" " in words.runs) if word.endswith(b"_") else words.has_run(word):
                     named.update(names)
         return named
+
+    @cached_property
+    def _by_checksum(self) -> dict[int, list[str]]:
+        return {checksum(word): names for word, names in self._by_word.items()}
 
     @cached_property
     def _by_word(self) -> dict[bytes, list[str]]:

@@ -99,7 +99,7 @@ def read(path: str) -> Vocabulary:
         if start.startswith(b"\x7fELF"):
             is_packed = False
             for chunk in _constants(file, size):
-                words |= words_in(chunk)
+                words.update(chunk.translate(_ONLY_WORDS).split())
                 is_packed = is_packed or b"/rustc/" in chunk or b"\xff Go buildinf:" in chunk
             for chunk in _constants(file, size) if is_packed else ():
                 runs.update(chunk.translate(_ONLY_UPPER).split())
@@ -110,7 +110,7 @@ def read(path: str) -> Vocabulary:
             path
         ):  # Or Mach-O.
             for chunk in _chunks(file, 0, size):
-                words |= words_in(chunk)
+                words.update(chunk.translate(_ONLY_WORDS).split())
         elif size <= _LARGEST_TEMPLATE and b"\0" not in start:
             text = start + file.read()
             if "." not in os.path.basename(path) and re.search(
@@ -159,7 +159,7 @@ def _constants(file: BinaryIO, size: int) -> Iterator[bytes]:
 
 def _shared_endings(words: set[bytes]) -> set[bytes]:
     """A linker keeps no `LIBRARY_PATH` of its own if it has `LD_LIBRARY_PATH` to point into."""
-    long_names = (word.split(b"_") for word in words if word.count(b"_") > 1 and word.isupper())
+    long_names = (word.split(b"_") for word in filter(bytes.isupper, words) if word.count(b"_") > 1)
     return {b"_".join(parts[at:]) for parts in long_names for at in range(1, len(parts) - 1) if parts[-1]}
 
 

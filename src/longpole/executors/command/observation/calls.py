@@ -15,7 +15,8 @@ _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 # The C library asks these about users and hosts, in nearly every program.
 _NAME_SERVICES: Final = (b"/var/run/nscd/", b"/run/nscd/", b"/run/systemd/userdb/", b"/var/lib/sss/")
 _LEAK_CHECKERS: Final = (b"libasan.so", b"liblsan.so")
-_NOT_FILES: Final = (b"/proc/", b"/sys/", b"/dev/")
+# No result depends on these. Every program tries some twenty paths for its locale.
+_UNNOTED: Final = (b"/proc/", b"/sys/", b"/dev/", b"/usr/lib/locale/", b"/usr/share/locale/")
 _LEAD_TO_FILES: Final = (b"/proc/self/cwd/", b"/proc/self/root/", b"/proc/self/fd/")
 # libuv, which is in node and cmake, sets up a ring of this size only to batch its `epoll_ctl` calls.
 _LIBUV_RING_ENTRIES: Final = 256
@@ -53,14 +54,14 @@ class Process:
                 self.script_folder = programs.script_folder(thread)
 
     def path(self, thread: int, folder: int, address: int) -> bytes | None:
-        """The absolute path that a call names, from the descriptor of a folder. None if it is no file's."""
+        """The absolute path that a call names, from the descriptor of a folder. None if it is not noted."""
         if not address or not (path := read_string(thread, address)):
             return None
         if path[:1] != b"/":
             folder &= 0xFFFFFFFF
             place = b"/proc/%d/cwd" % thread if folder == _AT_FDCWD else b"/proc/%d/fd/%d" % (thread, folder)
             path = os.readlink(place) + b"/" + path
-        if path.startswith(_NOT_FILES) and not path.startswith(b"/dev/shm/"):
+        if path.startswith(_UNNOTED) and not path.startswith(b"/dev/shm/"):
             if path.startswith(INNER_REQUESTS):
                 raise InnerRequest(*path[len(INNER_REQUESTS) :].split(b"/"))
             if not path.startswith(_LEAD_TO_FILES):
@@ -101,7 +102,7 @@ class Process:
 
     def list_folder(self, thread: int, descriptor: int) -> None:
         log, folder = self.log, os.readlink(b"/proc/%d/fd/%d" % (thread, descriptor & 0xFFFFFFFF))
-        if not (folder + b"/").startswith(_NOT_FILES) or folder.startswith(b"/dev/shm/"):
+        if not (folder + b"/").startswith(_UNNOTED) or folder.startswith(b"/dev/shm/"):
             log.list_folder(folder, log.script_folders if folder == self.script_folder else log.listed)
 
     def create(self, thread: int, folder: int, address: int) -> None:

@@ -32,10 +32,10 @@ class Log:
         self.unobservable = False
 
     def use(self, path: bytes, how: set[bytes]) -> None:
-        """`how` is `read`, `examined` or `executed`. What the command made itself tells it nothing."""
+        """`how` is `read`, `examined` or `executed`. Reading what it made itself tells a command nothing."""
         if path in self.links:
             path = os.path.realpath(path)
-        if path not in how and path not in self.replaced:
+        if path not in how and (path not in self.replaced or how is self.executed):
             how.add(path)
             if path not in self.found:
                 self.found[path] = _look(path)
