@@ -105,7 +105,8 @@ class Disk:
         return self.results.digests(id)
 
     def _observed_changes(self, manifest: Manifest, result: Result) -> list[Reason]:
-        return [Reason(Why.CHANGED, each.subject, each.how) for each in self._differing(manifest, result)]
+        changes = self._differing(manifest, result)
+        return [Reason(Why.CHANGED, each.subject, each.how) for each in changes] if changes else []
 
     def _differing(self, manifest: Manifest, result: Result) -> Sequence["Change"]:
         return self.dependencies.changes(result.observed, partial(self._load, result.observed), manifest)

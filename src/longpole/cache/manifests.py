@@ -1,8 +1,9 @@
 """Gathers each task's `Manifest`. This is the one place that knows what goes into a key."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from stat import S_ISDIR
 from typing import TYPE_CHECKING, Any, Final
 
 from longpole.cache.disk import Disk
@@ -66,7 +67,8 @@ class Manifests:
         # A service always runs, but its dependents are keyed on it.
         is_keyed = spec.cacheable or (spec.ready is not None and files.inputs is not None)
         needs: dict[int, NeedDigest] = {}
-        command, definition, scripts = None, dict[str, Any](), _NO_SCRIPTS
+        definition: dict[str, Any] = {}
+        command, scripts = None, _NO_SCRIPTS
         try:
             if (is_keyed or spec.ready) and graph.wait_counts[task]:
                 needs = self._needs.digests(task)
@@ -186,11 +188,36 @@ class Manifests:
     def _inputs(self, spec: TaskSpec, scripts: Sequence[str]) -> list[Listing]:
         """Each list is matched by itself, so that its exclusions do not apply to the others."""
         files = spec.files or _NO_FILES
-        lists = files.inputs, spec.cacheable and files.edits, scripts and [*map(paths.escape, scripts)]
-        listings = [self._disk.listing(patterns, files.outputs) for patterns in lists if patterns]
+        listing, outputs, patterns = self._disk.listing, files.outputs, files.inputs or ()
+        if len(patterns) > 1:
+            listings = [listing(group, outputs) for group in self._by_folder(patterns)]
+        else:
+            listings = [listing(patterns, outputs)] if patterns else []
+        if scripts:
+            listings.append(listing([*map(paths.escape, scripts)], outputs))
+        if spec.cacheable and files.writes and files.edits:
+            listings.append(listing(files.edits, outputs))
         if spec.cacheable and (edited := in_place(files)):
-            listings.append(self._disk.listing(edited, ()))
+            listings.append(listing(edited, ()))
         return listings
+
+    def _by_folder(self, patterns: Sequence[str]) -> Iterable[Sequence[str]]:
+        """Tasks that read one folder, and each a file of its own, can then share the listing of the folder."""
+        groups: dict[str | None, list[str]] = {}
+        exclusions: list[str] = []
+        for pattern in patterns:
+            if pattern[0] == "!":
+                for group in (exclusions, *groups.values()):
+                    group.append(pattern)
+                continue
+            is_file = paths.is_bare(pattern) and not (
+                (stat := self._disk.tree.stat(pattern)) and S_ISDIR(stat.mode)
+            )
+            folder = None if is_file else paths.folder_of(pattern)
+            if folder not in groups:
+                groups[folder] = exclusions.copy()
+            groups[folder].append(pattern)
+        return groups.values()
 
 
 def why_never_cached(spec: TaskSpec) -> Reason:
@@ -227,7 +254,7 @@ def _definition(name: str, command: Command, spec: TaskSpec) -> dict[str, Any]:
         definition["the list of its branches"] = spec.traits.branches
     if spec.incremental:
         definition["the setting `incremental`"] = True
-    if command.env:
+    if command.env and not (spec.cacheable and command.env is command.shared):
         # Params and the top-level `env` count for a cacheable task if its code names them, like inherited ones.
         own = command.env.keys() - command.shared if spec.cacheable else command.env
         definition |= {f"variable {variable}": command.env[variable] for variable in sorted(own)}

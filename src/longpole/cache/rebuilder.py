@@ -1,7 +1,7 @@
 """Acts on the decision during a run: reuses a result, or makes ready for an attempt and saves what it gives."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Final
 
 from longpole.cache.audit import Audit
@@ -29,6 +29,7 @@ from longpole.store.results import Result
 from longpole.store.state import Store
 
 _NOTICES: Final = {Why.DAMAGED: "runs again: {}", Why.UNKEYABLE: "runs, because {}"}
+_text: Final = cache(Reason.__str__)  # A hit has one of a few reasons.
 
 
 class StoreRebuilder:
@@ -222,7 +223,7 @@ class StoreRebuilder:
             raise TaskError("failed in the run that is resumed; that is allowed, so it was not run again")
         if result.key:
             self._hits.append(result._replace(task=manifest.name) if result.task != manifest.name else result)
-        return Reused(value, str(decision.reasons[0]), result.seconds)
+        return Reused(value, _text(decision.reasons[0]), result.seconds)
 
     def _void(self, name: str, files: Files | None) -> None:
         """The task is about to replace what it made before, so a later resume must not reuse that."""

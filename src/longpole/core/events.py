@@ -19,7 +19,7 @@ class _Record:
         cls._fields += tuple(name for name in cls.__annotations__ if name != "event")
 
     def __init__(self, *values: object, **named: object) -> None:
-        vars(self).update(zip(self._fields, values, strict=False), **named)
+        self.__dict__.update(zip(self._fields, values), **named)  # noqa: B905  A keyword makes `zip` slow.
 
 
 class Event(_Record):

@@ -41,7 +41,10 @@ class Stat(NamedTuple):
 
 
 def stat_of(path: str, got: os.stat_result, link: str = "") -> Stat:
-    return Stat._make((path, got.st_mode, got.st_size, got.st_mtime_ns, got.st_ctime_ns, got.st_ino, link))
+    # As `Stat._make`, less a call: a run with nothing to do spends its time here.
+    return tuple.__new__(
+        Stat, (path, got.st_mode, got.st_size, got.st_mtime_ns, got.st_ctime_ns, got.st_ino, link)
+    )
 
 
 def _unsettled_for(stat: Stat) -> int:
@@ -88,11 +91,12 @@ class Digests:
 
     def known(self, stat: Stat) -> bytes | None:
         """The digest, if the file need not be read for it. What is not a regular file counts as empty."""
-        if not (stat.size and S_ISREG(stat.mode)):
+        path, mode, size, mtime, ctime, inode, _ = stat
+        if not (size and S_ISREG(mode)):
             return EMPTY
-        folder, slash, name = stat.path.rpartition("/")
-        fingerprint, digest = self._in(folder + slash).get(name, ((), None))
-        return digest if fingerprint == stat.fingerprint else None
+        folder, slash, name = path.rpartition("/")
+        kept = (self._folders.get(folder + slash) or self._in(folder + slash)).get(name)
+        return kept[1] if kept and kept[0] == (size, mtime, ctime, inode) else None
 
     def read(self, stat: Stat, reader: Callable[[str], bytes] = hash_file) -> bytes:
         """Reads the file through `reader`, which may also copy it."""

@@ -11,6 +11,7 @@ from longpole.files.packing import digest_of
 from longpole.files.walk import look_at, walk
 
 T = TypeVar("T")
+_UNASKED: Final = object()
 
 # Folders in which tools keep what they can make again, and which they change merely by running.
 TOOL_CACHES: Final = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"})
@@ -35,11 +36,11 @@ class Tree:
     def save(self) -> None:
         self.digests.save()
 
-    def once(self, question: Hashable, answer: Callable[[], T]) -> T:
+    def once(self, question: Hashable, answer: Callable[..., T], *arguments: object) -> T:
         answers = self._answers  # An answer that was begun before `forget` must not outlive it.
-        if question not in answers:
-            answers[question] = answer()
-        found: T = answers[question]
+        found: T = answers.get(question, _UNASKED)
+        if found is _UNASKED:
+            found = answers[question] = answer(*arguments)
         return found
 
     def full_path(self, path: str) -> str:
@@ -47,9 +48,9 @@ class Tree:
 
     def stat(self, path: str, follow: bool = True) -> Stat | None:
         answers = self._answers
-        if path not in answers:
-            answers[path] = look_at(self.full_path(path), path, follow_links=False)
-        stat: Stat | None = answers[path]
+        stat: Stat | None = answers.get(path, _UNASKED)
+        if stat is _UNASKED:
+            stat = answers[path] = look_at(path if path[:1] == "/" else self._prefix + path, path, False)
         return look_at(self.full_path(path), path, True) if stat and stat.link and follow else stat
 
     def names(self, folder: str) -> Sequence[str] | None:
@@ -149,7 +150,8 @@ class Listing:
     def digests(self) -> dict[str, bytes]:
         """The `Tree.state` of each, in path order."""
         if self._digests is None:
-            self._digests = {stat.path: self._tree.state(stat) for stat in sorted(self.stats)}
+            state = self._tree.state
+            self._digests = {stat.path: state(stat) for stat in sorted(self.stats)}
         return self._digests
 
     @property
@@ -160,5 +162,7 @@ class Listing:
 
 def state_of(mode: int, content: bytes, link: str = "") -> bytes:
     """For a plain file, this is the digest of its contents."""
+    if not (mode & S_IXUSR or link or S_ISDIR(mode)):
+        return content
     kind = b"/" if S_ISDIR(mode) else b"*" if S_ISREG(mode) and mode & S_IXUSR else b""
     return content + kind + (b"->" + os.fsencode(link) if link else b"")

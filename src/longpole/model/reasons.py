@@ -65,6 +65,8 @@ class Why(Enum):
     NOT_OBSERVED = "it was not observed ({0}), so its key is wider than what it used"
     MORE = "and {0} more"
 
+    __hash__ = object.__hash__  # That of `Enum` is slow.
+
 
 ALWAYS_RUNS: Final = (Why.NO_INPUTS, Why.NOT_CACHED, Why.HAS_CLEANUP, Why.IS_SERVICE)
 

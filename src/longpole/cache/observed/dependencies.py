@@ -1,12 +1,13 @@
 """Records what a result depends on beyond its declared key, and tells what of that has changed since."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Final, NamedTuple
 
 from longpole.cache.observed import folders
 from longpole.cache.observed.folders import View
 from longpole.cache.observed.present import ABSENT, UNSTABLE, Present
+from longpole.cache.observed.variables import Environment
 from longpole.files.tree import Tree
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
@@ -70,19 +71,18 @@ class Dependencies:
     def changes(self, id: bytes, load: Callable[[], Observed], manifest: Manifest) -> Sequence[Change]:
         """What differs now. Many tasks share a set, so it goes by an `id`, and is loaded only if need be."""
         present, command, once = self._present, manifest.command, self._tree.once
-        changes, rest, has_listings = once((Dependencies, id), lambda: self._check_files(load()))
-        setting = present.variables.environment(command), command and present.search_path(command)
-        more = once((id, setting), lambda: self._check_setting(load(), rest, manifest))
-        if more.new_variables:
-            changes = [*changes, *self._new_variables(load(), more.new_variables, manifest)]
-        if has_listings:
-            changes = [*changes, *self._check_listings(rest, manifest)]
-        if not (changes or more.changes):
+        setting = present.setting(command)
+        more = once((id, setting), self._check_setting, id, load, manifest)
+        changes = more.changes
+        if more.new_variables and command:
+            named = setting[0].named_by_text(f"{command.script} {command.shell or ''}")
+            changes = [*changes, *(_newly_set(name) for name in more.new_variables.intersection(named))]
+        if more.listings:
+            changes = [*changes, *self._check_listings(more.listings, manifest)]
+        if not changes:
             return ()
         is_excluded = present.exclusions(manifest)  # The pipeline may have come to ignore it since.
-        return [
-            change for change in (*changes, *more.changes) if not (change.path and is_excluded(change.path))
-        ]
+        return [change for change in changes if not (change.path and is_excluded(change.path))]
 
     def files(self, observed: Observed) -> dict[str, bool]:
         """Each path, from the root or absolute, and whether anything was there."""
@@ -128,8 +128,8 @@ class Dependencies:
             for name in sorted(variables.counted(environment, command, scripts))
         }
 
-    def _check_files(self, observed: Observed) -> tuple[list[Change], Observed, bool]:
-        """Checks what is the same for every task. Also returns the rest, and whether that has listings."""
+    def _check_files(self, observed: Observed) -> tuple[list[Change], Observed]:
+        """Checks what is the same for every task. Also returns the rest."""
         present = self._present
         known: dict[str, bytes] = self._tree.once(Dependencies, dict)
         changes, rest = [], {}
@@ -152,13 +152,15 @@ class Dependencies:
                 changes.append(Change(f"'{subject}'", "is no longer ignored"))
             else:
                 rest[name] = before
-        return changes, rest, any(name.startswith("list:") for name in rest)
+        return changes, rest
 
-    def _check_setting(self, observed: Observed, rest: Observed, manifest: Manifest) -> "_Setting":
+    def _check_setting(self, id: bytes, load: Callable[[], Observed], manifest: Manifest) -> "_Setting":
         """Checks what is the same for tasks that have the same variables and PATH."""
         present, command = self._present, manifest.command
         environment = present.variables.environment(command)
-        changes, counted = [], set()
+        observed = load()
+        of_files, rest = self._tree.once((Dependencies, id), self._check_files, observed)
+        changes, counted = list(of_files), set()
         for name, before in rest.items():
             kind, _, subject = name.partition(":")
             if kind == "env" and not present.variables.ignores(subject):
@@ -173,21 +175,23 @@ class Dependencies:
             ):
                 how = f"is now '{os.fsdecode(now)}'" if now else "is no longer on PATH"
                 changes.append(Change(f"program '{subject}'", how))
-        return _Setting(changes, environment.new_since(observed.get("others:", b""), counted))
+        new = environment.new_since(observed.get("others:", b""), counted)
+        named = self._named_by_code(observed, environment, new) if new else []
+        listings = {name: before for name, before in rest.items() if name.startswith("list:")}
+        return _Setting([*changes, *map(_newly_set, named)], set(new).difference(named), listings)
 
-    def _new_variables(
-        self, observed: Observed, names: Sequence[str], manifest: Manifest
-    ) -> Iterator[Change]:
+    def _named_by_code(
+        self, observed: Observed, environment: Environment, names: Sequence[str]
+    ) -> Sequence[str]:
         """Only now is the code looked at, so a run in the same environment pays nothing for that."""
         present = self._present
-        environment = present.variables.environment(manifest.command)
         code = [present.from_portable(name.partition(":")[2]) for name in observed if name.startswith(_CODE)]
-        counted: Collection[str] = names
-        if "others:all" not in observed and all(
+        if "others:all" in observed or not all(
             map(self._tree.stat, code)
         ):  # What is gone may have named any.
-            counted = present.variables.counted(environment, manifest.command, code)
-        return (Change(f"variable {name}", "is set now") for name in names if name in counted)
+            return names
+        counted = present.variables.counted(environment, None, code)
+        return [name for name in names if name in counted]
 
     def _check_listings(self, rest: Observed, manifest: Manifest) -> Iterator[Change]:
         for name, before in rest.items():
@@ -205,7 +209,12 @@ def essence(observed: Observed) -> dict[str, bytes]:
 
 class _Setting(NamedTuple):
     changes: Sequence[Change]
-    new_variables: Sequence[str]  # They were not set before, and may or may not count.
+    new_variables: set[str]  # They were not set before, and count if the command names them.
+    listings: Observed
+
+
+def _newly_set(name: str) -> Change:
+    return Change(f"variable {name}", "is set now")
 
 
 def _how(before: bytes, now: bytes) -> str:

@@ -5,7 +5,7 @@ Whether those are there yet is a matter of timing, so a correct task cannot depe
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
@@ -68,18 +68,18 @@ class Folders:
         return spelt if len(spelt) <= _MOST_BYTES_SPELT else b"#" + digest_of(visible)
 
     def visible(self, task: int, folder: str, names: Iterable[str] | None = None) -> list[str]:
-        if names is None:
-            entries = self._tree.once(
-                (Folders, folder), lambda: self._entries(folder, self._tree.names(folder))
-            )
-        else:
-            entries = self._entries(folder, sorted(names))
+        entries = self._entries_now(folder) if names is None else self._entries(folder, sorted(names))
         effort.spend(len(entries) * 64)
         return [
             name
             for name, is_made in entries.items()
             if not (is_made and self.hides(task, join(folder, name)))
         ]
+
+    def viewpoint(self, task: int, folder: str) -> Hashable:
+        """It is equal for tasks that see the same names in the folder."""
+        has_outputs = self._tree.once((any, folder), lambda: any(self._entries_now(folder).values()))
+        return (len(self._program.specs), *self._program.graph.waits_for[task]) if has_outputs else ()
 
     def hides(self, task: int, path: str) -> bool:
         """Whether it is an output that the task does not wait for, or a folder with nothing else in it."""
@@ -105,6 +105,9 @@ class Folders:
         return bool(direct) and (
             (len(direct) < 16 and other in direct) or other in self._ancestors(task, len(graph.names))
         )
+
+    def _entries_now(self, folder: str) -> Mapping[str, bool]:
+        return self._tree.once((Folders, folder), lambda: self._entries(folder, self._tree.names(folder)))
 
     def _entries(self, folder: str, names: Sequence[str] | None) -> Mapping[str, bool]:
         """Each name that can count, and whether a task has to do with it."""

@@ -10,7 +10,7 @@ from longpole.cache.observed import git, search_path
 from longpole.cache.observed.folders import Folders, View
 from longpole.cache.observed.places import Places, join, parents
 from longpole.cache.observed.search_path import SearchPath
-from longpole.cache.observed.variables import Variables
+from longpole.cache.observed.variables import Environment, Variables
 from longpole.files import effort, paths
 from longpole.files.tree import Tree
 from longpole.model.manifest import Manifest
@@ -36,6 +36,7 @@ class Present:
             Hashable, Any
         ] = {}  # What is known of a file, for as long as it has a fingerprint.
         self._search_path = cache(lambda text, cwd: SearchPath(text, cwd, places, tree))
+        self._last_setting: tuple[Command, tuple[Environment, SearchPath]] | None = None
         self._indexes = store.memo("git index")
         self._ignored_here = [self._pattern(pattern) for pattern in self.ignored]
 
@@ -60,13 +61,34 @@ class Present:
     def listing(
         self, manifest: Manifest, folder: str, view: View, names: Iterable[str] | None = None
     ) -> bytes:
-        is_excluded = self.exclusions(manifest)
-        return self.folders.digest(
-            manifest.task,
-            folder,
-            names,
-            lambda name: view.shows(name) and not is_excluded(join(folder, name)),
-        )
+        def digest() -> bytes:
+            is_excluded = self.exclusions(manifest)
+            return self.folders.digest(
+                manifest.task,
+                folder,
+                names,
+                lambda name: view.shows(name) and not is_excluded(join(folder, name)),
+            )
+
+        if names is not None:
+            return digest()
+        # Many tasks may list one large folder, and most of them see the same in it.
+        inputs = manifest.files.inputs or ()
+        excluding = tuple(inputs) if self.ignored or any(pattern[0] == "!" for pattern in inputs) else ()
+        viewpoint = self.folders.viewpoint(manifest.task, folder)
+        return self.tree.once((View, folder, view.encoded(), excluding, viewpoint), digest)
+
+    def setting(self, command: Command | None) -> tuple[Environment, SearchPath | None]:
+        """Its variables and PATH. Most commands have the very same mapping as the one before."""
+        if command is None:
+            return self.variables.environment(None), None
+        if self._last_setting:
+            last, setting = self._last_setting
+            if last.env is command.env and last.shared is command.shared and last.cwd == command.cwd:
+                return setting
+        setting = self.variables.environment(command), self.search_path(command)
+        self._last_setting = command, setting
+        return setting
 
     def search_path(self, command: Command) -> SearchPath:
         return self._search_path(search_path.text_of(command, self.variables.inherited), command.cwd)

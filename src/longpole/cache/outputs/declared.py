@@ -17,8 +17,8 @@ def in_place(files: Files) -> Sequence[str]:
     if not outputs or not named:
         return ()
     if all(map(paths.is_bare, outputs)):
-        folders = tuple(output + "/" for output in outputs)
-        within = [pattern for pattern in named if pattern in outputs or pattern.startswith(folders)]
+        starts = tuple(outputs)
+        within = [text for text in named if text.startswith(starts) and paths.matches(outputs, text)]
     else:
         included = (pattern for pattern in named if not pattern.startswith("!"))
         within = [
