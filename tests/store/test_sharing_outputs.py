@@ -116,7 +116,8 @@ class World:
 
     def break_a_run(self):
         project, chance = self.project, self.chance
-        flag = f"flags/{chance.choice(['fail', 'hang', 'hang'])}-{chance.choice(['each', 'link', 'site', 'parts'])}"
+        how, task = chance.choice(["fail", "hang", "hang"]), chance.choice(["each", "link", "site", "parts"])
+        flag = f"flags/{how}-{task}"
         project.write(flag, "")
         runner = project.start("-j", "2", "--force", env=os.environ | self.env)
         assert project.soon(lambda: runner.poll() is not None or (project / "flags/up").exists(), 60)
