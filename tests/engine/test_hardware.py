@@ -41,6 +41,8 @@ def at(project, monkeypatch):
     monkeypatch.setattr(hardware, "_PROC", str(project / "proc"))
     monkeypatch.setattr(hardware, "_CGROUP_ROOT", str(project / "cgroup"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3})
+    for name in ("_cpu_quotas", "_memory_limits"):  # They remember what they read.
+        monkeypatch.setattr(hardware, name, getattr(hardware, name).__wrapped__)
     project.write("proc/meminfo", "MemTotal: 8000 kB\nMemFree: 10 kB\nMemAvailable: 6000 kB\n")
     project.write("proc/vmstat", "pgfault 9\noom_kill 7\n")
 

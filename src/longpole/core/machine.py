@@ -55,6 +55,7 @@ if TYPE_CHECKING:
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
 _ALONE: Final = MOST_AMOUNT << KNOWN_SHIFT  # This many slots are free only while none is held.
 NEGLIGIBLE_MEMORY: Final = 1 / 1000  # Of the total. Reserving less would only slow the scheduler.
+_UNKNOWN: Final = (None, None)
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
 _STEP: Final = Kind.STEP
 
@@ -294,7 +295,7 @@ class Machine:
         return self._admission.charge_of(task) if self._admission and slots else slots
 
     def expected(self, task: int) -> tuple[float | None, int | None]:
-        return self._expected(task) if self._expected else (None, None)
+        return self._expected(task) if self._expected else _UNKNOWN
 
     def run_alone(self, task: int) -> bool:
         """Has the task's later attempts run with nothing beside them. Says whether that is a change."""
@@ -443,7 +444,7 @@ class Machine:
         if key is None:
             key = self._key(task)
         rule = self.graph.rules.get(task)
-        if self._expected or self._alone:
+        if (self._expected and self._expected(task) != _UNKNOWN) or task in self._alone:
             demand = self._demand(task)
         elif not (rule and (asked := rule.traits.resources)):
             demand = 1

@@ -93,6 +93,7 @@ class Engine:
 
         self._running: dict[int, TrackedAttempt] = {}
         self._on_threads = 0
+        self._attends_all = bool(journal or listeners or machine.rates)
         self._halt_seen: Halt | None = None
         self._stop_with = Stop.TERMINATE
         self._signal: int | None = None
@@ -202,11 +203,12 @@ class Engine:
     # On worker threads and the event loop.
 
     def _run_on_thread(self, attempt: TrackedAttempt) -> TrackedAttempt | None:
+        is_bare = attempt.is_bare
         try:
-            execution = (not attempt.is_bare and self._runner.begin(attempt)) or attempt.executor.run(attempt)
+            execution = (not is_bare and self._runner.begin(attempt)) or attempt.executor.run(attempt)
         except BaseException as error:
             execution = Execution(error=error)
-        if attempt.stopping or not attempt.is_bare:
+        if attempt.stopping or not is_bare:
             execution = self._runner.finish(attempt, execution)
         attempt.execution = execution
         del execution  # The turn that follows may be long, and may let go of the value.
@@ -260,17 +262,10 @@ class Engine:
             assert job
             running[task] = attempt = TrackedAttempt(self, task, machine.graph.names[task], job)
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
-            if self._retries.next_numbers:
-                attempt.number = self._retries.next_numbers.pop(task, 1)
             if self._monitor.is_dozing:
                 self._monitor.wake()
-            if machine.spent:
-                self._rates.spend(attempt)
-                self._runner.dispatched(attempt)
-            elif (
-                self._journal or self._reporter.listeners or job.timeout is not None or job.files is not None
-            ):
-                self._runner.dispatched(attempt)
+            if self._attends_all or job.timeout is not None or job.files is not None or job.retry.retries:
+                self._attend(attempt)
             if executor.awaits:
                 (self._loop or self._start_loop()).submit(attempt)
                 continue
@@ -289,6 +284,12 @@ class Engine:
             elif self._retries.break_stall():
                 self._driver.ask_for_turn()
         return claimed
+
+    def _attend(self, attempt: TrackedAttempt) -> None:
+        attempt.number = self._retries.next_numbers.pop(attempt.task, 1)
+        if self._machine.spent:
+            self._rates.spend(attempt)
+        self._runner.dispatched(attempt)
 
     def _hand_to_thread(self, attempt: TrackedAttempt) -> None:
         self._workers.submit(attempt, self._on_threads + 1)

@@ -29,7 +29,7 @@ class EventLoop:
 
     def submit(self, attempt: TrackedAttempt) -> None:
         if get_ident() == self._loop_thread:
-            attempt.coroutine = asyncio.Task(
+            attempt.handle = attempt.coroutine = asyncio.Task(
                 self._work(attempt), loop=self._loop, name=attempt.name, context=self._context.copy()
             )
         else:

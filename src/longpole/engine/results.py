@@ -1,7 +1,7 @@
 """How each task ends: its value, branch, additions or failure. The journal hears before the scheduler."""
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any
 
 from longpole.cache.protocol import Ending
 from longpole.core import events
@@ -11,10 +11,8 @@ from longpole.core.traits import Kind
 from longpole.engine.attempts import RunContext, chosen_branch
 from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
 from longpole.engine.tracking import TrackedAttempt
-from longpole.executors.protocol import Execution, Usage
+from longpole.executors.protocol import NOTHING, Usage
 from longpole.model.program import Growth
-
-_SPENT: Final = Execution()  # Takes an execution's place, so that an attempt that lingers holds no value.
 
 
 class Results:
@@ -39,9 +37,11 @@ class Results:
         self._lifetimes = None
         if run.program.kept is not None:
             self._lifetimes = Lifetimes(run.program, run.machine, self.values, budget)
+        # Ends a task with the attempt's value. Raises `TaskError` if it makes a bad addition or choice.
+        has_checks = run.journal or self._can_grow or run.machine.graph.rules
+        self.accept = self._check_and_accept if has_checks else self._succeed
 
-    def accept(self, attempt: TrackedAttempt) -> None:
-        """Ends a task with the attempt's value. Raises `TaskError` if it makes a bad addition or choice."""
+    def _check_and_accept(self, attempt: TrackedAttempt) -> None:
         if self._can_grow and self._grow(attempt):
             return
         is_plain = attempt.task not in self._machine.graph.rules
@@ -114,8 +114,8 @@ class Results:
 
     def _succeed(self, attempt: TrackedAttempt) -> None:
         machine, task = self._machine, attempt.task
-        self.values[attempt.name] = value = attempt.execution.value
-        usage, attempt.execution = attempt.execution.usage, _SPENT
+        execution, attempt.execution = attempt.execution, NOTHING  # An attempt that lingers holds no value.
+        self.values[attempt.name] = value = execution.value
         if deliver := self._program.deliver:
             deliver(attempt.name, value)
         if lifetimes := self._lifetimes:
@@ -124,11 +124,13 @@ class Results:
             if type(value) not in TINY_TYPES:
                 lifetimes.hold(task, value, max(machine.slots_held - 1, 0))
         if self._reporter.listeners and task not in machine.graph.hidden:
-            self._report_success(attempt, usage)
+            self._report_success(attempt, execution.usage)
         if attempt.job.ready is not None:
             self._on_ready(attempt)
-        machine.end(task, CACHED if attempt.reused else SUCCEEDED)
-        attempt.reused = None
+        state = SUCCEEDED
+        if attempt.reused:
+            state, attempt.reused = CACHED, None
+        machine.end(task, state)
 
     def _end_without_value(self, task: int, state: int) -> None:
         if self._lifetimes and self._lifetimes.readers:
@@ -186,4 +188,4 @@ class Results:
         if attempt.name in addition.revised:
             if self._journal:
                 self._journal.attempted(attempt)
-            attempt.execution = _SPENT
+            attempt.execution = NOTHING

@@ -96,6 +96,9 @@ class Execution(NamedTuple):
     seconds: float | None = None  # How long the work itself took, if it first waited for a remote worker.
 
 
+NOTHING: Final = Execution()  # It succeeded, and has no value and nothing else to report.
+
+
 class Attempt:
     """One try at one task. It is never revived: a retry is a new attempt.
 
@@ -106,8 +109,6 @@ class Attempt:
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str | None] | None = None  # More variables for a command, which are no part of its job.
     manifest: Manifest | None = None  # For a task that has files or is cacheable, in a run with a store.
-    observed = False  # Whether the executor is to report its accesses.
-    abandoned = False  # It would not stop, and the run has gone on without it.
     executor: "Executor"  # The one that is asked to stop it.
     handle: Any = None  # That executor's own.
     probe: Any = None  # A `meter.Probe`, while it runs as a process tree on this machine.
@@ -118,6 +119,8 @@ class Attempt:
         self.name = name
         self.job = job
         self.stopping: Stop | None = None  # Set before `Executor.stop` is called.
+        self.observed = False  # Whether the executor is to report its accesses.
+        self.abandoned = False  # It would not stop, and the run has gone on without it.
 
 
 class Executor(Protocol):

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache
+from math import ceil
 from time import monotonic
 from typing import Final, NamedTuple
 
@@ -34,7 +35,7 @@ _MEMORY_FILES: Final = (
 
 def usable_cpus() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([count, *(-int(-quota // 1) for quota, _ in _cpu_quotas())])
+    return min([count, *(ceil(quota) for quota, _ in _cpu_quotas())])
 
 
 def usable_memory() -> int | None:
@@ -58,7 +59,7 @@ class SystemGauges:
         rows = [row for row in map(str.split, lines) if row[0] in ours] or [lines[0].split()]
         # Each total grows by the CPU time that goes unused: idle, waiting for a disk, or within a quota.
         unused = [sum([int(row[4]) + int(row[5]) for row in rows]) / os.sysconf("SC_CLK_TCK")]
-        unused += [quota * now - _cpu_used(folder) for quota, folder in self._quotas]
+        unused += [quota * now - _cpu_used(folder) for quota, folder in _cpu_quotas()]
         (then, before), self._last = self._last or (0.0, unused), (now, unused)
         return max(min(new - old for old, new in zip(before, unused, strict=True)) / (now - then), 0)
 
@@ -66,7 +67,7 @@ class SystemGauges:
         info = _text(_PROC, "meminfo")
         total = _number_after(info, "MemTotal:") * 1024
         limits = [(_number_after(info, "MemAvailable:") * 1024, total)] if "MemAvailable:" in info else []
-        for limit, folder, files in self._limits:
+        for limit, folder, files in _memory_limits():
             if limit < total:
                 reclaimable = _number_after(_text(folder, "memory.stat"), files.reclaimable)
                 limits.append((limit - int(_text(folder, files.usage) or 0) + reclaimable, limit))
@@ -83,22 +84,16 @@ class SystemGauges:
             next((text for text in counts if "oom_kill " in text), None) or _text(_PROC, "vmstat"), "oom_kill"
         )
 
-    @cached_property
-    def _quotas(self) -> list[tuple[float, str]]:
-        return list(_cpu_quotas())
 
-    @cached_property
-    def _limits(self) -> list[tuple[int, str, _MemoryFiles]]:
-        return list(_memory_limits())
-
-
-def _cpu_quotas() -> Iterator[tuple[float, str]]:
+@cache
+def _cpu_quotas() -> list[tuple[float, str]]:
     """In CPUs, each with its cgroup's folder."""
-    for controller, files in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
-        for folder in _cgroups(controller):
-            words = [word for file in files for word in _text(folder, file).split()]
-            if len(words) == 2 and words[0].isdigit():
-                yield int(words[0]) / int(words[1]), folder
+    return [
+        (int(words[0]) / int(words[1]), folder)
+        for controller, files in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]))
+        for folder in _cgroups(controller)
+        if len(words := " ".join(_text(folder, file) for file in files).split()) == 2 and words[0].isdigit()
+    ]
 
 
 def _cpu_used(folder: str) -> float:
@@ -108,11 +103,14 @@ def _cpu_used(folder: str) -> float:
     )
 
 
-def _memory_limits() -> Iterator[tuple[int, str, _MemoryFiles]]:
-    for files in _MEMORY_FILES:
-        for folder in _cgroups(files.controller):
-            if (limit := _text(folder, files.limit).strip()).isdigit():
-                yield int(limit), folder, files
+@cache
+def _memory_limits() -> list[tuple[int, str, _MemoryFiles]]:
+    return [
+        (int(limit), folder, files)
+        for files in _MEMORY_FILES
+        for folder in _cgroups(files.controller)
+        if (limit := _text(folder, files.limit).strip()).isdigit()
+    ]
 
 
 def _cgroups(controller: str) -> Iterator[str]:

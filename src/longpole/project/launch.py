@@ -201,7 +201,7 @@ class Launch:
             self.resources,
             fail_fast=choices.fail_fast,
             checks=checks,
-            expected=(lambda task: self._estimator.usage(program.graph.names[task])) if store else None,
+            expected=self._expected if store else None,
             by_use=by_use,
         )
         if store:
@@ -229,6 +229,11 @@ class Launch:
     @cached_property
     def _estimator(self) -> Estimator:
         return estimator(self.program, self._store)
+
+    def _expected(self, task: int) -> tuple[float | None, int | None]:
+        spec = self.program.specs[task]
+        is_measured = spec and spec.executor not in ("thread", "async")
+        return self._estimator.usage(self.program.graph.names[task]) if is_measured else (None, None)
 
     def _chosen_order(self, hits: Callable[[], Sequence[int]] = tuple) -> Order:
         branches = self._store.last_branches() if self._store and self.program.graph.conditions else None

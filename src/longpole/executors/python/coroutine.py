@@ -13,7 +13,7 @@ class CoroutineExecutor:
         self.awaits = True
 
     async def run(self, attempt: Attempt) -> Execution:
-        attempt.handle = asyncio.current_task()
+        attempt.handle = attempt.handle or asyncio.current_task()  # Asking is slow, so the engine says.
         try:
             if attempt.stopping:
                 raise asyncio.CancelledError

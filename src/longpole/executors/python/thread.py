@@ -5,7 +5,7 @@ from contextvars import copy_context
 from types import CoroutineType
 from typing import Any
 
-from longpole.executors.protocol import Attempt, Execution
+from longpole.executors.protocol import NOTHING, Attempt, Execution
 from longpole.executors.python.context import CURRENT_ATTEMPT
 
 
@@ -20,11 +20,14 @@ def make_call(
             value = make_call(function, args, kwargs, None).value
         return Execution(value, accesses=recorder.accesses())
     value = function(*args, **kwargs)
-    if type(value) is CoroutineType:  # It is async, by the user's choice or behind a decorator.
-        from asyncio import run
+    return Execution(_awaited(value) if type(value) is CoroutineType else value)
 
-        value = run(value)
-    return Execution(value)
+
+def _awaited(coroutine: Any) -> Any:
+    """The function was async, by the user's choice or behind a decorator."""
+    from asyncio import run
+
+    return run(coroutine)
 
 
 class ThreadExecutor:
@@ -34,10 +37,15 @@ class ThreadExecutor:
         self._callers_context = copy_context()
 
     def run(self, attempt: Attempt) -> Execution:
-        function, args, kwargs = attempt.job.call(attempt.name, attempt.host.values)
+        function, args, kwargs = (attempt.job.binder or attempt.job).call(attempt.name, attempt.host.values)
         context = self._callers_context.copy()
         context.run(CURRENT_ATTEMPT.set, attempt)
-        return context.run(make_call, function, args, kwargs, attempt.host.root if attempt.observed else None)
+        if attempt.observed:
+            return context.run(make_call, function, args, kwargs, attempt.host.root)
+        value = context.run(function, *args, **kwargs)
+        if value is None:
+            return NOTHING
+        return Execution(context.run(_awaited, value) if type(value) is CoroutineType else value)
 
     def stop(self, attempt: Attempt) -> None:
         """A thread can only be told, which `attempt.stopping` has done."""
