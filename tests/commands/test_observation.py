@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from commands.harness import alive, program, soon
 
-from longpole.executors.command.observation import observer, syscalls
+from longpole.executors.command.observation import syscalls
 from longpole.executors.command.observation.calls import HANDLERS
 from longpole.executors.protocol import Stop
 from longpole.model.spec import Files
@@ -121,7 +121,6 @@ def test_a_static_program_and_its_threads_are_seen(runner):
 
 
 def test_commands_that_run_at_once_are_kept_apart(runner, monkeypatch):
-    monkeypatch.setattr(observer, "_CPUS_A_SUPERVISOR", 1)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(3))
     os.mkfifo("go")
     script = "exec 3<>go; : > here{0}; read <&3; (test -e f{0} || true) & wait"

@@ -9,8 +9,9 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from queue import SimpleQueue
-from typing import Any, Final
+from typing import Any, BinaryIO, Final
 
 from longpole.executors.command import spawn
 from longpole.executors.command.observation.syscalls import ARCHITECTURES, INNER_REQUESTS
@@ -18,8 +19,8 @@ from longpole.model.accesses import Accesses
 
 SUPERVISOR_LOST: Final = "the process that observed it was killed"
 
-# A supervisor serves about 50,000 calls a second, and a compiler makes a few thousand.
-_CPUS_A_SUPERVISOR: Final = 4
+# There is one for each CPU, up to this. Commands that share one wait for it in turn and leave their CPUs idle.
+_MOST_SUPERVISORS: Final = 32
 _OLDEST_KERNEL: Final = (5, 3)  # For PTRACE_GET_SYSCALL_INFO.
 _TRACED: Final = "Longpole itself is being traced"
 _PROGRAM: Final = (
@@ -42,34 +43,21 @@ class Observer:
         self._tracers: list[Tracer] = []
         self._obstacle = _obstacle()
         self._enclosing = EnclosingTracer() if self._obstacle == _TRACED and _ask(b"hello", 0) else None
-        self._most = 1 if self._obstacle else -(-len(os.sched_getaffinity(0)) // _CPUS_A_SUPERVISOR)
+        self._most = 1 if self._obstacle else min(len(os.sched_getaffinity(0)), _MOST_SUPERVISORS)
 
     def acquire(self, skips_realpath: bool) -> "Tracer | EnclosingTracer":
         """The tracer with the fewest commands, for one more. Raises `Unavailable`."""
-        with self._lock:
-            if self._enclosing:
-                return self._enclosing
-            if self._obstacle:
-                raise Unavailable(self._obstacle)
-            living = [
-                tracer
-                for tracer in self._tracers
-                if tracer.skips_realpath == skips_realpath and tracer.is_alive()
-            ]
-            if len(living) < self._most and all(tracer.commands for tracer in living):
-                try:
-                    living.append(Tracer(skips_realpath))
-                    self._tracers.append(living[-1])
-                except OSError as error:
-                    if not living:
-                        reason = f"this system does not allow it ({error.strerror})"
-                        if error.errno in spawn.SHORTAGES:
-                            raise Unavailable(f"its observer could not start ({error.strerror})") from None
-                        self._obstacle = reason
-                        raise Unavailable(reason) from None
-            tracer = min(living, key=lambda each: each.commands)
-            tracer.commands += 1
-            return tracer
+        if self._enclosing:
+            return self._enclosing
+        try:
+            tracer = self._least_busy(skips_realpath)
+            tracer.attached.result()  # Outside the lock, so that supervisors start side by side.
+        except OSError as error:
+            if error.errno in spawn.SHORTAGES:
+                raise Unavailable(f"its supervisor could not start ({error.strerror})") from None
+            self._obstacle = f"this system does not allow it ({error.strerror})"
+            raise Unavailable(self._obstacle) from None
+        return tracer
 
     def release(self, tracer: "Tracer | EnclosingTracer") -> None:
         with self._lock:
@@ -82,6 +70,21 @@ class Observer:
             while self._tracers:
                 self._tracers.pop().close()
 
+    def _least_busy(self, skips_realpath: bool) -> "Tracer":
+        with self._lock:
+            if self._obstacle:
+                raise Unavailable(self._obstacle)
+            fit = [each for each in self._tracers if each.skips_realpath == skips_realpath]
+            tracer = next(filter(Tracer.is_alive, sorted(fit, key=lambda each: each.commands)), None)
+            if tracer is None or (tracer.commands and len(fit) < self._most):
+                try:
+                    self._tracers.append(tracer := Tracer(skips_realpath))
+                except OSError:
+                    if tracer is None:
+                        raise
+            tracer.commands += 1
+            return tracer
+
 
 class Tracer:
     """A supervisor, and the spawner thread that it traces."""
@@ -93,33 +96,23 @@ class Tracer:
         self._reading = threading.Lock()
         self._unclaimed: dict[int, bytes] = {}  # Reports that were read on the way to another.
         self._spawner = threading.Thread(target=self._serve, name="longpole-spawner", daemon=True)
-        opened = [*os.pipe()]
-        try:
-            opened += os.pipe()
-            its_input, greeting, reports, its_output = opened
+        with ExitStack() as its_ends, ExitStack() as on_failure:
+            its_input, self._greeting = _pipe(its_ends, on_failure)
+            self._reports, its_output = _pipe(on_failure, its_ends)
+            self._spawner.start()
+            on_failure.callback(self._requests.put, None)
             self.pid = spawn.start_helper(
                 [sys.executable, "-I", "-S", "-c", _PROGRAM, _PACKAGES],
                 # Unmarked, so that it is not taken for one of the run's own processes and stopped too early.
                 {name: value for name, value in os.environb.items() if name.startswith(b"LD_")},
-                (its_input, its_output, None),
+                (its_input.fileno(), its_output.fileno(), None),
             )
-            self._reports = open(os.dup(reports), "rb")  # noqa: SIM115
-            os.close(opened.pop())
-            try:
-                self._spawner.start()
-                self.call(lambda: self._attach(greeting))
-            except BaseException:
-                self.close()
-                raise
-        finally:
-            for descriptor in opened:
-                os.close(descriptor)
+            on_failure.pop_all()
+        self.attached = self._submit(self._attach)
 
     def call(self, function: Callable[[], int]) -> int:
         """Calls it on the spawner thread, so that a process which it starts is observed."""
-        result: Future[int] = Future()
-        self._requests.put((function, result))
-        return result.result()
+        return self._submit(function).result()
 
     def accesses(self, pid: int) -> Accesses:
         """Once a process that was started through `call` has been reaped."""
@@ -145,16 +138,20 @@ class Tracer:
             os.waitpid(self.pid, 0)
         except (ProcessLookupError, ChildProcessError):
             pass  # The host program reaps every child.
-        if self._spawner.is_alive():
-            self._spawner.join()
+        self._spawner.join()
         self._reports.close()
 
-    def _attach(self, greeting: int) -> int:
+    def _submit(self, function: Callable[[], int]) -> Future[int]:
+        result: Future[int] = Future()
+        self._requests.put((function, result))
+        return result
+
+    def _attach(self) -> int:
         from longpole.executors.command.observation import kernel
 
-        with _attaching:
+        with _attaching, self._greeting as greeting:
             kernel.allow_tracer(self.pid)
-            os.write(greeting, b"%d" % threading.get_native_id())
+            os.write(greeting.fileno(), b"%d" % threading.get_native_id())
             answer = self._reports.read(4)
         if len(answer) < 4:
             raise OSError(0, "the supervisor did not start")
@@ -192,6 +189,13 @@ class EnclosingTracer:
 
     def is_alive(self) -> bool:
         return True  # This run would have died with it.
+
+
+def _pipe(closes_reading: ExitStack, closes_writing: ExitStack) -> tuple[BinaryIO, BinaryIO]:
+    reading, writing = os.pipe()
+    return closes_reading.enter_context(open(reading, "rb")), closes_writing.enter_context(
+        open(writing, "wb")
+    )
 
 
 def _ask(request: bytes, pid: int) -> bytes:
