@@ -186,3 +186,24 @@ def test_the_public_names_are_these_and_type_checkers_see_the_same_objects():
     typed = {}
     exec(Path(longpole.__file__).read_text().replace("TYPE_CHECKING = False", "TYPE_CHECKING = True"), typed)
     assert all(typed[name] is getattr(longpole, name) for name in PUBLIC.split())
+
+
+def test_a_large_argument_is_searched_again_only_if_it_has_changed():
+    class Counted(list):
+        searches = 0
+
+        def __iter__(self):
+            Counted.searches += 1
+            return super().__iter__()
+
+    first = task(lambda rows: rows[0])
+    rows = [[0], Counted(), *range(5000)]
+    nodes = [first(rows) for _ in range(50)]
+    assert Counted.searches == 1
+    rows[0] = same(7)
+    assert run(end := first(rows))[end] == 7
+    rows[0] = [0]
+    nodes = [first(rows)]
+    rows[0].append(same(7))
+    with pytest.raises(GraphError, match="pass a copy to each call"):
+        run(nodes, first(rows))

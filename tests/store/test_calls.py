@@ -199,3 +199,23 @@ def test_equal_calls_keep_their_own_answers_and_inputs_pass_to_consumers(project
     assert [old == new for old, new in zip(first, project.script(source).stdout.split(), strict=True)] == [
         True
     ] * 4 + [False]
+
+
+def test_the_runs_of_a_loop_do_not_use_up_each_others_journals(project):
+    source = """
+        import os, longpole
+        @longpole.task
+        def load(): return 1
+        @longpole.task
+        def draft(data, topic): print(topic)
+        @longpole.task
+        def publish(text, topic): assert topic in "ad" or os.path.exists("approved")
+        for topic in "abcd":
+            try:
+                longpole.run(publish(draft(load(), topic), topic), store="state", resume=True)
+            except longpole.RunFailed:
+                pass
+    """
+    assert project.script(source).stdout.split() == list("abcd")
+    project.write("approved", "")
+    assert project.script(source).stdout.split() == list("ad")

@@ -20,7 +20,7 @@ from longpole.frontends.python.compiler import NodeProgram
 from longpole.frontends.python.jobs import NameBinder
 from longpole.frontends.python.options import Duration, convert, settle
 from longpole.model.functions import is_async
-from longpole.model.program import Program, Request
+from longpole.model.program import Program
 from longpole.model.spec import Call
 from longpole.project.launch import Choices, Launch
 
@@ -37,6 +37,8 @@ class RunOptions(TypedDict, total=False):
     store: Folder | None
     resume: bool
     force: bool
+    rerun: Any
+    ignore_env: str | Iterable[str]
     on_event: Listener | None
     progress: bool
     cluster: Any
@@ -79,7 +81,7 @@ def compile_nodes(
     _refuse_unknown(options, RunOptions.__optional_keys__)
     wanted = flatten(nodes)
     program = NodeProgram(wanted, os.getcwd())
-    options["first"] = names_of(options.get("first"), program.naming.names)
+    _name_tasks(options, program.naming.names)
     return program, dict(zip(wanted, program.targets, strict=True)), options
 
 
@@ -93,8 +95,13 @@ def _compile_graph(
     of_tasks = {key: value for key, value in options.items() if key not in RunOptions.__optional_keys__}
     settings = settle("work", convert("work", of_tasks), "async" if is_async(work) else "thread")
     job = settings.spec(Call(work, executor=settings.executor), NameBinder(work), None, settings.traits)
-    options["first"] = names_of(options.get("first"), {})
+    _name_tasks(options, {})
     return Program(graph, [job] * len(graph.names), root=os.getcwd()), None, options
+
+
+def _name_tasks(options: RunOptions, names: Mapping[Any, str]) -> None:
+    options["first"] = names_of(options.get("first"), names)
+    options["rerun"] = names_of(options.get("rerun"), names)
 
 
 def _refuse_unknown(options: Iterable[str], known: frozenset[str]) -> None:
@@ -157,11 +164,18 @@ def open_engine(program: Program, options: RunOptions, loop: "AbstractEventLoop 
         options.get("resume", False),
         options.get("cluster"),
         parse_size(budget) if isinstance(budget, str) else budget,
+        options["rerun"],
     )
+    if ignored := options.get("ignore_env"):
+        names = [ignored] if isinstance(ignored, str) else list(ignored)
+        program.settings = program.settings._replace(ignore_env=names)
     with ExitStack() as stack:
+        request = None
         if store := open_store(options.get("store")):
+            from longpole.api.requests import request_for
+
             stack.callback(store.close)
-        request = Request((), False, {}, ())
+            request = request_for(program, store)
         if choices.jobs == "auto" and choices.cluster is None:
             from longpole.project.planner import make_plan
 

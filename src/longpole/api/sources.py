@@ -29,12 +29,12 @@ def flatten(arguments: Iterable[Any]) -> list[Node[Any]]:
     return nodes
 
 
-def names_of(first: Any, names: Mapping[Any, str]) -> list[str]:
-    """`first=` takes a node or a name, or a list of them."""
-    entries = [] if first is None else first if isinstance(first, list | tuple) else [first]
+def names_of(given: Any, names: Mapping[Any, str]) -> list[str]:
+    """`first=` and `rerun=` take a node or a name, or a list of them."""
+    entries = [] if given is None else given if isinstance(given, list | tuple) else [given]
     for entry in entries:
         if type(entry) is Node and entry not in names:
-            raise GraphError(f"first={entry!r} is not among the nodes of this run")
+            raise GraphError(f"{entry!r} is not among the nodes of this run")
     return [names.get(entry, entry) for entry in entries]
 
 

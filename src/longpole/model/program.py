@@ -26,6 +26,10 @@ class Request(NamedTuple):
     force: bool = False
     rerun: Sequence[str] = ()  # Tasks and families.
     variant: bytes = b""  # In Python, tells apart graphs whose targets call the same functions.
+    neighbours: Sequence[bytes] = ()  # The variants of the same script's earlier runs, which are other work.
+
+    def is_neighbour_of(self, other: "Request") -> bool:
+        return self.variant in other.neighbours or other.variant in self.neighbours
 
     def has_targets_of(self, other: "Request") -> bool:
         same = set(self.targets) == set(other.targets) and self.everything == other.everything

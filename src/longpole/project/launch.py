@@ -68,6 +68,7 @@ def run_to_resume(store: "Store", request: Request, program: Program) -> "Run | 
     found = [run for run in runs if run.request.has_targets_of(request)]
     if runs and not found and request.variant:
         families = {graph.id(task).family for task in range(len(graph.names))}
+        runs = [run for run in runs if not run.request.is_neighbour_of(request)]
         found = [
             run for run in runs if not run.request.targets or not families.isdisjoint(run.request.targets)
         ]

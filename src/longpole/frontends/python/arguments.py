@@ -13,6 +13,8 @@ from longpole.frontends.python.nodes import Node
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 _ONLY_NODES: Final = frozenset({Node})
 _DEEPEST: Final = 100
+_LARGE: Final = 5000
+_MOST_SHARED: Final = 8
 
 
 class Shape(NamedTuple):
@@ -21,6 +23,53 @@ class Shape(NamedTuple):
     empty: Any  # An empty one to copy, or the class of a tuple.
     keys: list[Any] | None
     members: list[Any]
+
+
+class SharedData:
+    """Large arguments that hold no node, so that one passed to many calls is not searched for each.
+
+    A shallow copy shows at once if a member is replaced. A deeper change shows when the argument is let go.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[Any, Any]] = {}
+        self._trusted: set[int] = set()
+
+    def has(self, value: Any) -> bool:
+        try:
+            is_same = id(value) in self._known and self._known[id(value)][1] == value
+        except Exception:  # A member was replaced by something that cannot be compared.
+            return False
+        if is_same:
+            self._trusted.add(id(value))
+        return is_same
+
+    def add(self, value: Any) -> None:
+        if len(self._known) >= _MOST_SHARED:
+            self.let_go()
+        self._known[id(value)] = value, copy(value)
+
+    def let_go(self) -> None:
+        known, trusted, self._known, self._trusted = self._known, self._trusted, {}, set()
+        for _, as_passed in (known[key] for key in trusted & known.keys()):
+            if lift(as_passed, []) is not as_passed:
+                raise GraphError(
+                    f"a node was put inside a {type(as_passed).__name__} of {len(as_passed):,} items after that "
+                    "had been passed to a task; pass a copy to each call"
+                )
+
+
+SHARED_DATA: Final = SharedData()
+
+
+def lift_argument(value: Any, found: list[Node[Any]]) -> Any:
+    if type(value) not in (list, tuple, dict) or len(value) < _LARGE:
+        return lift(value, found)
+    if SHARED_DATA.has(value):
+        return value
+    if (lifted := lift(value, found)) is value:
+        SHARED_DATA.add(value)
+    return lifted
 
 
 def lift(value: Any, found: list[Node[Any]], searched: set[int] | None = None, depth: int = 0) -> Any:

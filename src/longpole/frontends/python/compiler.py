@@ -12,7 +12,7 @@ from longpole.core.errors import GraphError, suggest
 from longpole.core.ids import TaskId
 from longpole.core.traits import PLAIN, Kind
 from longpole.files import paths
-from longpole.frontends.python.arguments import ATOMS, lift, refuse_lazy_nodes
+from longpole.frontends.python.arguments import ATOMS, SHARED_DATA, lift, refuse_lazy_nodes
 from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
 from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node, Settled
 from longpole.frontends.python.tasks import Task
@@ -84,6 +84,10 @@ class NodeProgram(Program):
         node = self.naming.nodes.get(name := self.graph.names[task])
         return name if node is None or node._task.settings.name else self._labels.of(node)[1]
 
+    def call_name(self, name: str) -> str:
+        """Its function's name, and a digest of its arguments and of those of its needs."""
+        return self._labels.of(self.naming.nodes[name])[1]
+
     @cached_property
     def _labels(self) -> "CallLabels":
         from longpole.frontends.python.labels import CallLabels
@@ -149,6 +153,7 @@ class NodeProgram(Program):
 
     def _collect(self, roots: Iterable[Node[Any]]) -> list[Node[Any]]:
         """The nodes that these lead to and that have no name yet, in the order they were made."""
+        SHARED_DATA.let_go()
         named = self.naming.names
         seen = dict.fromkeys(node for node in roots if node not in named)
         nodes = list(seen)

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from longpole.core.traits import FAILED_BRANCH, Kind, Traits
 from longpole.executors.protocol import Remote
-from longpole.frontends.python.arguments import ATOMS, lift
+from longpole.frontends.python.arguments import ATOMS, lift_argument
 from longpole.frontends.python.nodes import Branch, Maker, Node
 from longpole.frontends.python.options import Options, ShellOptions, convert, settle
 from longpole.model.functions import is_async
@@ -70,9 +70,11 @@ class Task(Maker, Generic[P, R_co]):
                 inputs.append(argument)
             elif type(argument) not in ATOMS:
                 inputs.clear()
-                lifted = tuple([lift(argument, inputs) for argument in args])
+                lifted = tuple([lift_argument(argument, inputs) for argument in args])
                 break
-        keywords = {key: lift(value, inputs) for key, value in kwargs.items()} if kwargs else _NO_KEYWORDS
+        keywords = (
+            {key: lift_argument(value, inputs) for key, value in kwargs.items()} if kwargs else _NO_KEYWORDS
+        )
         node: Node[Any] = Node(self, lifted, keywords, inputs)
         if not self.settings.is_plain:
             for edge in (*self.settings.when, *self.settings.needs):
