@@ -149,6 +149,23 @@ def stored(_):
         row(f"Decorated, {shape}", took["ours"], "doit", took["doit"], 4, unit="µs", per=1000)
 
 
+def cached_calls(_):
+    heading("Cached calls that share one large argument, building the graph included")
+    size = longpole.task(lambda rows, number: len(rows), cache=True)
+
+    def sweep(rows, count):
+        with tempfile.TemporaryDirectory() as folder:
+            longpole.run([size(rows, number) for number in range(count)], jobs=JOBS, store=folder)
+
+    for name, rows in (
+        ("1,000,000 numbers", [*range(10**6)]),
+        ("50,000 dicts", [{"n": n} for n in range(50_000)]),
+    ):
+        took = side_by_side({count: partial(sweep, rows, count) for count in (1, 50)})
+        row(f"50 calls on {name}", took[50], "one call", took[1], at_most=True, unit="ms")
+    row("1,000 calls on a number, each", seconds(partial(sweep, "", 1000)), unit="µs", per=1000)
+
+
 def sized_run(shape, size):
     needs = SHAPES[shape](size)
     run_graph({"warm": []})
@@ -259,4 +276,4 @@ def footprint(_):
         row(f"`{code}`", ours, "`import dask.threaded`", theirs, goal, unit="ms")
 
 
-BENCHMARKS = [threads, coroutines, processes, stored, footprint, scale, structure, untuned]
+BENCHMARKS = [threads, coroutines, processes, stored, cached_calls, footprint, scale, structure, untuned]

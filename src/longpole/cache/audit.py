@@ -135,7 +135,7 @@ class Audit:
     def _names_root(self, outputs: Sequence[Item], value: Any) -> bool:
         """Whether they contain the project's absolute path, as a virtual environment does."""
         root = self._program.root
-        if root == "/":
+        if root == "/" or not (outputs or isinstance(value, str | os.PathLike)):
             return False
         texts = {root, os.path.realpath(root)}
         if isinstance(value, str | os.PathLike) and any(text in str(value) for text in texts):

@@ -122,7 +122,8 @@ class Variables:
     def environment(self, command: Command | None) -> Environment:
         """Tasks that receive the same variables share one. A call gets them as they are now."""
         if command is None:
-            given: tuple[tuple[str, str | None], ...] = tuple(os.environ.items())
+            # Decoding all of `os.environ` would be a quarter of the cost of a cached call.
+            given: tuple[tuple[str, str | None], ...] = tuple(vars(os.environ)["_data"].items())
         else:
             given = tuple(
                 (name, value if name in command.shared else None)
@@ -130,7 +131,7 @@ class Variables:
                 if name in command.shared or name in self.inherited
             )
         if (environment := self._environments.get(key := (command is None, given))) is None:
-            values = {**(self.inherited if command else {}), **dict(given)}
+            values = {**self.inherited, **dict(given)} if command else dict(os.environ)
             kept = {
                 name: value for name, value in values.items() if value is not None and not self.ignores(name)
             }

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import chain
 from types import BuiltinMethodType, FunctionType, MappingProxyType, MethodType, ModuleType
@@ -38,6 +38,8 @@ _TYPING_FIELDS: Final = {
     "TypeAliasType": ("__name__", "__value__", "__type_params__"),
     "TypeVar": ("__name__", "__bound__", "__constraints__", "__default__"),
 }
+_CO_STARRED: Final = 0x0C
+_MEMOISED: Final = type(cache(print))
 _DEEPEST: Final = 2_000_000
 _END: Final = object()
 
@@ -238,6 +240,11 @@ def _members(value: Any, ignored: Collection[str]) -> Iterable[object]:
         return (value.fn,)  # A task's options do not change what it returns.
     if kind.__name__ in _TYPING_FIELDS and is_from_typing(value):
         return [_evaluated(value, field) for field in _TYPING_FIELDS[kind.__name__]]
+    if kind is _MEMOISED and _is_singleton(value):
+        return (
+            value.__wrapped__,
+            value(),
+        )  # It has been called already, so this is a variable by another name.
     if package == "pathlib":
         return kind, os.fspath(value)
     if package in _LIVE_MODULES and not isinstance(value, tuple):
@@ -245,6 +252,12 @@ def _members(value: Any, ignored: Collection[str]) -> Iterable[object]:
     if package in ("numpy", "pandas") and (members := _array_members(value)):
         return members
     return _pickled_members(value, ignored)
+
+
+def _is_singleton(memoised: Any) -> bool:
+    code = getattr(memoised.__wrapped__, "__code__", None)
+    takes_nothing = code and not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & _CO_STARRED)
+    return bool(takes_nothing and memoised.cache_info().currsize)
 
 
 def _evaluated(value: object, attribute: str) -> object:

@@ -23,7 +23,7 @@ class CoroutineExecutor:
                 return Execution(await function(*args, **kwargs))
             from longpole.executors.python.observation import observing
 
-            with observing(args, kwargs, attempt.host.root) as recorder:
+            with observing(function, args, kwargs, attempt.host.root) as recorder:
                 value = await function(*args, **kwargs)
             return Execution(value, accesses=recorder.accesses())
         finally:

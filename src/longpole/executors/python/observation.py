@@ -5,12 +5,13 @@ raise none, so those functions are wrapped for as long as some call is observed.
 of the current context, which a call's coroutines and threads inherit. A process in which no cached call runs
 has neither the audit hook nor the wrappers.
 
-Code in C that opens files by itself is not seen, nor are other processes. `Path` arguments make up for much of
-the first: they count whether or not they were seen to be read.
+Code in C that opens files by itself is not seen, nor are other processes. To make up for that, a file also
+counts if an argument, a constant or a command names it, or if its name is being made ready for a library.
 """
 
 import builtins
 import importlib
+import linecache
 import os
 import sys
 import threading
@@ -20,8 +21,10 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from importlib.util import resolve_name, source_from_cache
+from pathlib import PurePath
 from typing import Any, Final
 
+from longpole.executors.python.helpers import survey
 from longpole.executors.python.path_arguments import PathArguments
 from longpole.executors.python.recorder import IMPORTS, Recorder
 
@@ -30,12 +33,18 @@ _THREADS_RECORDER: Final = "_longpole_recorder"  # An attribute of each thread t
 
 
 @contextmanager
-def observing(args: Sequence[Any], kwargs: Mapping[str, Any], root: str) -> Iterator[Recorder]:
+def observing(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], root: str
+) -> Iterator[Recorder]:
     """Afterwards the recorder has the call's `accesses()`."""
-    recorder, paths = Recorder(root), PathArguments((*args, *kwargs.values()), root)
+    names, memoisers = survey(function, root)
+    recorder = Recorder(root, memoisers)
+    for name in names:
+        recorder.mention(name)
+    paths = PathArguments((*args, *kwargs.values()), recorder)
     with _HOOKS, _recording(recorder), closing(recorder):
         yield recorder
-    paths.add_to(recorder)
+    paths.add_folders()
 
 
 @contextmanager
@@ -105,14 +114,12 @@ def _on_process(recorder: Recorder, program: Any, arguments: Any, folder: Any, _
     """What the process reads is not seen, so the files that its command names stand in for that."""
     from shutil import which
 
-    words = [word for each in arguments for word in os.fsdecode(each).split()]
     with _recording(Recorder(recorder.root)):
-        named = (
-            os.path.join(os.fsdecode(folder or ""), word) for word in (*map(os.fsdecode, arguments), *words)
-        )
-        files = [which(os.fsdecode(program)), *filter(os.path.isfile, named)]
-    for file in files:
-        recorder.add("read", file)
+        file = which(os.fsdecode(program))
+    recorder.add("read", file)
+    for argument in map(os.fsdecode, arguments):
+        for word in {argument, *argument.split()}:
+            recorder.mention(os.path.join(os.fsdecode(folder or ""), word))
 
 
 _HANDLERS: Final[Mapping[str, Callable[..., None]]] = {
@@ -144,6 +151,16 @@ def _stat(recorder: Recorder, original: Any, path: Any, *args: Any, **kwargs: An
     if kwargs.get("dir_fd") is None:
         recorder.add("examined", path)
     return original(path, *args, **kwargs)
+
+
+def _mention(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    recorder.mention(name := original(*args, **kwargs))
+    return name
+
+
+def _unrecorded(recorder: Recorder, original: Any, *args: Any, **kwargs: Any) -> Any:
+    with _recording(Recorder(recorder.root)):
+        return original(*args, **kwargs)
 
 
 def _get_variable(recorder: Recorder, original: Any, environ: Any, name: Any) -> Any:
@@ -209,6 +226,11 @@ _WRAPPERS: Final[Sequence[tuple[Any, str, Callable[..., Any]]]] = (
     (os, "stat", _stat),
     (os, "lstat", _stat),
     (os, "access", _stat),
+    (PurePath, "__fspath__", _mention),
+    (os.path, "expanduser", _mention),  # Polars, pandas and Arrow pass each name through it.
+    # A warning or a traceback shows a line of source, which the result does not depend on.
+    (linecache, "getline", _unrecorded),
+    (linecache, "checkcache", _unrecorded),
     (type(os.environ), "__getitem__", _get_variable),
     (type(os.environ), "__setitem__", _set_variable),
     (type(os.environ), "__iter__", _list_variables),

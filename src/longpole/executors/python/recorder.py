@@ -4,11 +4,11 @@ import ast
 import os
 import sys
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from importlib.util import resolve_name
 from time import time_ns
-from types import ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, Final
 
 from longpole.executors.python.libraries import (
@@ -25,10 +25,13 @@ _stat: Final = os.stat  # As it is before it is wrapped.
 
 # What each module used as it was imported, if that was during an observed call.
 IMPORTS: Final[dict[str, "Recorder"]] = {}
+# What each memoising helper has used in any observed call.
+_MEMOISED: Final[dict[CodeType, "Recorder"]] = {}
+_LONGEST_NAME: Final = 1024
 
 
 class Recorder:
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, memoisers: Iterable[CodeType] = ()) -> None:
         self.root = root
         self.began = time_ns()
         self.is_open = True  # Threads and coroutines that a call starts may outlive it.
@@ -41,6 +44,7 @@ class Recorder:
         self.variables: dict[str, str | None] = {}
         self.own_variables: set[str] = set()
         self.listed_variables = False
+        self._memoised = {code: _MEMOISED.setdefault(code, Recorder(root)) for code in memoisers}
 
     def add(self, kind: str, path: Any) -> None:
         """Anything but a path, such as a descriptor, is passed over. So is reading what the call made."""
@@ -50,26 +54,42 @@ class Recorder:
         if kind not in _INPUTS or name not in self.paths["replaced"]:
             self.paths[kind].add(name)
         if name not in self.found:
-            try:
-                self.found[name] = fingerprint(_stat(name))
-            except OSError:
-                self.found[name] = None
+            self.found[name] = fingerprint_of(name)
+        for shared in self._running_memoisers():
+            shared.found.pop(name, None)
+            shared.add(kind, name)
+
+    def mention(self, name: str | os.PathLike[str]) -> None:
+        """It may be handed to code in C, so it counts if it is a file."""
+        if len(text := str(name)) < _LONGEST_NAME and _is_file(fingerprint_of(text)):
+            self.add("examined", text)
 
     def read_variable(self, name: str, value: str | None) -> None:
         if name not in self.own_variables:
             self.variables.setdefault(name, value)
+            for shared in self._running_memoisers():
+                shared.variables[name] = value
 
     def close(self) -> None:
+        """A file that it did not open through Python, and that has changed, was most likely written in C."""
         self.is_open = False
+        opened = self.paths["read"] | self.paths["replaced"] | self.paths["edited"]
+        for path in self.paths["examined"] - opened:
+            if _is_file(now := fingerprint_of(path)) and now != self.found.get(path, now):
+                for kind in ("read", "edited") if self.found[path] else ("replaced",):
+                    self.paths[kind].add(path)
 
     def accesses(self) -> Accesses:
-        recorders = [self, *self._imports()]
+        recorders = [self, *self._imports(), *self._memoised.values()]
         paths: dict[str, Any] = dict(self.paths)
         for kind in _INPUTS:  # A library's own files are covered by its version.
             seen = (path for recorder in recorders for path in recorder.paths[kind].copy())
             paths[kind] = {path for path in seen if is_project_file(path, self.root)}
         found = {path: self.found[path] for each in paths.values() for path in each if path in self.found}
         sources, outdated = set[str](), set[str]()
+        for earlier in recorders[1:]:
+            read = (paths["read"] & earlier.paths["read"]) - earlier.paths["edited"]
+            outdated.update(path for path in read if earlier.found.get(path) != fingerprint_of(path))
         for name in self.modules:
             if name not in sys.modules:
                 paths["examined"].update(self._places_searched(name))
@@ -88,6 +108,13 @@ class Recorder:
             variables=dict(ChainMap(*(recorder.variables for recorder in recorders))),
             listed_variables=any(recorder.listed_variables for recorder in recorders),
         )
+
+    def _running_memoisers(self) -> Iterator["Recorder"]:
+        frame: FrameType | None = sys._getframe() if self._memoised else None
+        while frame:
+            if frame.f_code in self._memoised:
+                yield self._memoised[frame.f_code]
+            frame = frame.f_back
 
     def _imports(self) -> Iterator["Recorder"]:
         """Adds all that the project's modules import in turn, which may have been loaded before the call."""
@@ -119,6 +146,17 @@ class Recorder:
             for folder in folders
             for suffix in ("", ".py")
         ]
+
+
+def fingerprint_of(path: str) -> Fingerprint | None:
+    try:
+        return fingerprint(_stat(path))
+    except (OSError, ValueError):
+        return None
+
+
+def _is_file(found: Fingerprint | None) -> bool:
+    return found is not None and any(found)  # That of a folder is all zeros.
 
 
 def _changed_since(file: str, moment: int) -> bool:

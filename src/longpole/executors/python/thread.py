@@ -16,7 +16,7 @@ def make_call(
     if observed_root is not None:
         from longpole.executors.python.observation import observing
 
-        with observing(args, kwargs, observed_root) as recorder:
+        with observing(function, args, kwargs, observed_root) as recorder:
             value = make_call(function, args, kwargs, None).value
         return Execution(value, accesses=recorder.accesses())
     value = function(*args, **kwargs)
