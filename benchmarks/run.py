@@ -16,12 +16,14 @@ import observation
 import pipelines
 import policies
 import ranges
+import samples
 
 
 def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
     benchmarks |= {"observation": observation.observation}
+    benchmarks |= {"samples": samples.samples}
     benchmarks |= {"compiling": pipelines.compiling}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
     benchmarks |= {f"machine_{benchmark.__name__}": benchmark for benchmark in machine.BENCHMARKS}

@@ -31,6 +31,7 @@ def test_python_examples_run(project, source):
 @pytest.mark.parametrize("source", blocks("yaml"))
 def test_pipeline_examples_are_valid(project, source):
     project.yaml(source)
+    shutil.copy(ROOT / "examples/samples/samples.csv", project.root)
     done = project.cli("check", "--all")
     assert done.returncode == 0, done.stderr
 
@@ -79,6 +80,20 @@ def test_the_release_example(project):
 def test_the_shards_example(project):
     assert "1084 numbers have a 7" in example(project, "shards").cli("run").stdout
     assert project.run("shards=5").started == ["list", "generate@5", "count@5", "total"]
+
+
+def test_the_samples_example(project):
+    shutil.copytree(ROOT / "examples/samples", project.root, dirs_exist_ok=True)
+    assert project.run().code == 0 and project.read("out/summary.csv") == "S1,liver,5\n007,kidney,2\n"
+    for old, new, expected in (
+        ("second attempt", "redone", []),
+        ("kidney", "lung", ["count@007", "summary"]),
+        ("007,", "S3,L1,reads/S1_L1.txt,skin,\n007,", ["align@S3@L1", "merge@S3", "count@S3", "summary"]),
+        ("S1,L2,reads/S1_L2.txt,liver,redone\n", "", ["merge@S1", "count@S1", "summary"]),
+    ):
+        project.write("samples.csv", project.read("samples.csv").replace(old, new))
+        assert project.run().started == expected
+    assert project.read("out/summary.csv") == "S1,liver,3\nS3,skin,3\n007,lung,2\n"
 
 
 @pytest.mark.parametrize(("rows", "code"), [(2, 0), (3, 1)])
