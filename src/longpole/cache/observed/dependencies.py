@@ -58,15 +58,8 @@ class Dependencies:
             return command.env.get(name, present.variables.inherited.get(name)) or ""
 
         guess = Guess(command, variable, present.search_path(command), present.places, self._tree)
-        accesses = guess.accesses()
-        # A named file that has changed since the start is most likely one that the command writes.
-        stats = ((path, self._tree.stat(present.local(path))) for path in accesses.read)
-        edited = {
-            path for path, stat in stats if stat and stat.ctime >= started and not guess.runs(stat.path)
-        }
-        return Selection(present, manifest, accesses._replace(edited=edited), started).dependencies(
-            guess.programs
-        )
+        accesses = guess.accesses(manifest.files.outputs, started)
+        return Selection(present, manifest, accesses, started).dependencies(guess.programs)
 
     def changes(self, id: bytes, load: Callable[[], Observed], manifest: Manifest) -> Sequence[Change]:
         """What differs now. Many tasks share a set, so it goes by an `id`, and is loaded only if need be."""

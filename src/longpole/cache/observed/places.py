@@ -149,4 +149,4 @@ def split(local: str) -> tuple[str, str]:
 
 
 def join(folder: str, name: str) -> str:
-    return name if folder == "." else os.path.join(folder, name)
+    return name if folder == "." else f"/{name}" if folder == "/" else f"{folder}/{name}"

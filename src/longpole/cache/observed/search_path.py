@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from stat import S_ISREG
+from functools import cache
 
-from longpole.cache.observed.places import Places, join
+from longpole.cache.observed.places import Places, join, split
 from longpole.files.tree import Tree
 from longpole.model.spec import Command
 
@@ -16,27 +16,25 @@ class SearchPath:
             os.path.normpath(os.path.join(start, os.path.expanduser(each))) for each in text.split(":")
         )
         self.folders: Sequence[str] = list(dict.fromkeys(map(places.local, folders)))
-        self._places = places
+        self._prefixes = [os.path.join(places.absolute(folder), "") for folder in self.folders]
         self._tree = tree
+        # Links are resolved, since /bin is often /usr/bin.
+        self._place = cache(
+            lambda folder: places.portable(places.local(os.path.realpath(places.absolute(folder))))
+        )
 
     def find(self, name: str) -> str | None:
         return self._tree.once((self, name), lambda: self._search(name))
 
     def digest(self, name: str) -> bytes:
         """The program's place. That matters even to equal programs, such as the Pythons of two environments."""
-        if (path := self.find(name)) is None:
-            return b""
-        folder = os.path.dirname(self._places.absolute(path))
-        real = self._tree.once(
-            (os.path.realpath, folder), lambda: os.path.realpath(folder)
-        )  # As /bin is /usr/bin.
-        return os.fsencode(self._places.portable(self._places.local(os.path.join(real, name))))
+        path = self.find(name)
+        return os.fsencode(join(self._place(split(path)[0]), name)) if path else b""
 
     def _search(self, name: str) -> str | None:
-        for folder in self.folders:
-            path = join(folder, name)
-            if (stat := self._tree.stat(path)) and S_ISREG(stat.mode) and stat.mode & 0o111:
-                return path
+        for folder, prefix in zip(self.folders, self._prefixes, strict=True):
+            if os.access(prefix + name, os.X_OK) and os.path.isfile(prefix + name):
+                return join(folder, name)
         return None
 
 

@@ -53,7 +53,8 @@ class Selection:
             for name in self._looked_up() if programs is None else programs:
                 if name not in SHELLS:
                     found[f"program:{name}"] = search.digest(name)
-                used -= {path for folder in search.folders if not self._existed(path := join(folder, name))}
+                tries = used.intersection([join(folder, name) for folder in search.folders])
+                used -= {path for path in tries if not self._existed(path)}
         counted = {path for path in used if self._counts(path)}
         code = {path for path in used if self._may_be_code(path, path in counted)}
         named = {path: self._remembered(self._named_by, path, self._environment) for path in code}
@@ -115,9 +116,10 @@ class Selection:
 
         Only outside the project, where a file is not likely to change twice within one tick of the clock.
         """
-        if path[0] != "/" or path not in self._found or path in self._written:
+        if path[0] != "/" or path in self._written or path in self._outdated:
             return question(path, *more)
-        answers, key = self._present.as_found, (question.__name__, path, self._found[path], *more)
+        found = self._found[path] if path in self._found else self._tree.stat(path)
+        answers, key = self._present.as_found, (question.__name__, path, found, *more)
         if key not in answers:
             answers[key] = question(path, *more)
         answer: T = answers[key]

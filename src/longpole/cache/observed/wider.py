@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from stat import S_ISDIR, S_ISREG
 from typing import Final
 
@@ -41,14 +41,14 @@ class Guess:
         self._search = search
         self._places = places
         self._tree = tree
-        self._cwd = self._resolved(".", command.cwd)
+        self._cwd = self._resolved(".", command.cwd) if command.cwd else "."
         self._scripts: list[str] = []
-        self.read: set[str] = set()
-        self.executed: set[str] = set()
-        self.listed: set[str] = set()
+        self._named: set[str] = set()
+        self._executed: set[str] = set()
+        self._listed: set[str] = set()
         self.programs: set[str] = set()  # The names that PATH resolves.
 
-    def accesses(self) -> Accesses:
+    def accesses(self, outputs: Sequence[str], started: int) -> Accesses:
         command = self._command
         text = " ".join([command.script, *command.args]) + "\n" + (command.shell or "")
         self._scan_shell(text, self._cwd, is_command=True)
@@ -66,15 +66,17 @@ class Guess:
                 self._scan_words(source, folder, ("", ".js", ".ts", "/index.js"))
             else:
                 self._scan_shell(source, folder)
+        # A named file that has changed since the start, other than a script, is most likely one that it writes.
+        others = [path for path in self._named.difference(self._scripts) if path not in outputs]
+        edited = [path for path in others if (stat := self._tree.stat(path)) and stat.ctime >= started]
         absolute = self._places.absolute
         return Accesses(
-            read=set(map(absolute, self.read)),
-            executed=set(map(absolute, self.executed)),
-            listed=set(map(absolute, self.listed)),
+            read=set(map(absolute, self._scripts + edited)),
+            examined=set(map(absolute, others)),
+            executed=set(map(absolute, self._executed)),
+            listed=set(map(absolute, self._listed)),
+            edited=set(map(absolute, edited)),
         )
-
-    def runs(self, path: str) -> bool:
-        return path in self._scripts
 
     def _scan_shell(self, text: str, folder: str, *, is_command: bool = False) -> None:
         for path in scripts_in(text, self._variable):
@@ -85,14 +87,14 @@ class Guess:
             if "/" in word:
                 stat = self._tree.stat(path := self._resolved(self._cwd, word))
                 if stat and S_ISREG(stat.mode) and stat.mode & 0o111:
-                    self.executed.add(path)
+                    self._executed.add(path)
             elif (
                 "." not in word.rstrip("0123456789.")
                 and word[0] != "-"
                 and (program := self._search.find(word))
             ):
                 self.programs.add(word)
-                self.executed.add(program)
+                self._executed.add(program)
                 self._add(program)
                 for name in _IMPLIED.get(word, ()):
                     self._add(join(self._cwd, name))
@@ -109,7 +111,7 @@ class Guess:
                         if word[0] == "/":
                             self._add(self._resolved(start, word.lstrip("/") + ending))
                 elif word.strip("*") and (pattern := self._resolved(start, word))[0] != "/":
-                    self.listed.add(paths.folder_of(pattern) or ".")
+                    self._listed.add(paths.folder_of(pattern) or ".")
                     for path in walk.glob(self._places.root, [pattern]):
                         self._add(path)
         return words
@@ -121,13 +123,13 @@ class Guess:
             return
         if (stat := self._tree.stat(path)) is None:
             if "." in word or "/" in word:
-                self.read.add(path)
+                self._named.add(path)
         elif S_ISDIR(stat.mode):
             for each in walk.walk(
                 self._places.root, [paths.escape(path)], pass_over={*BOOKKEEPING, "node_modules"}
             ):
                 if vocabulary.is_code(each.path):
-                    self.listed.add(split(each.path)[0])
+                    self._listed.add(split(each.path)[0])
                     self._add(each.path)
 
     def _scan_imports(self, source: str, folder: str) -> None:
@@ -150,8 +152,8 @@ class Guess:
         """If it is a file of the project."""
         if path[0] == "/" or not ((stat := self._tree.stat(path)) and S_ISREG(stat.mode)):
             return
-        if path not in self.read:
-            self.read.add(path)
+        if path not in self._named:
+            self._named.add(path)
             is_script = is_script or vocabulary.is_code(path) or bool(stat.mode & 0o111)
             if is_script and not self._is_binary(path):
                 self._scripts.append(path)
@@ -164,6 +166,8 @@ class Guess:
             return True
 
     def _resolved(self, folder: str, path: str) -> str:
+        if folder[0] != "/" and paths.is_bare(path):
+            return join(folder, path)
         full = os.path.normpath(os.path.join(self._places.absolute(folder), path))
         return self._places.local("/" + full.lstrip("/"))
 
