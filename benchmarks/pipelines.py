@@ -21,7 +21,9 @@ def packages(root, count):
         tasks = {
             "build": {"run": "make", "needs": needs, "inputs": ["src/**/*.ts"], "outputs": ["dist"]},
             "test": {"run": "make test", "inputs": ["dist", "src"]},
-            "lint": {"run": "make lint", "inputs": ["src"]},
+            "lint": {"run": "make lint", "inputs": ["src"], "after": "format"},
+            "format": {"run": "make format", "writes": ["src/*.css"]},
+            "tidy": {"needs": ["format", "lint"]},
         }
         write(root / f"packages/p{at}/longpole.yaml", tasks=tasks)
         write(root / f"packages/p{at}/src/index.ts")
@@ -44,6 +46,16 @@ def deciders_with_one_output(root, count):
         root / "longpole.yaml",
         tasks={n: t | {"outputs": ["out"]} if "when" in t else t for n, t in tasks.items()},
     )
+
+
+def nested_deciders(root, count):
+    """As `if … elif … elif …`."""
+    tasks = {}
+    for at in range(count):
+        otherwise = [f"pick{at - 1}.no"] if at else []
+        tasks[f"pick{at}"] = {"run": "echo no", "branches": ["yes", "no"], "when": otherwise}
+        tasks[f"arm{at}"] = {"run": "touch out", "when": f"pick{at}.yes", "outputs": ["out"]}
+    write(root / "longpole.yaml", tasks=tasks | {"use": {"run": "cat out", "inputs": ["out"]}})
 
 
 def glob_outputs(root, count):
@@ -110,6 +122,7 @@ def compiling(_):
         ("`check` of 200 packages", packages, 200),
         ("`check` of a chain of 500 deciders whose arms share an output", deciders, 500),
         ("The same, with one output for all", deciders_with_one_output, 500),
+        ("The same, each decider on a branch of the one before", nested_deciders, 500),
     ):
         row(work, *timed(shape, [size], "check"), "the goal", 1.0, 1, at_most=True)
     for work, shape, size, command, goal in (

@@ -1,6 +1,11 @@
 """`check` with no target covers the whole file, and reports the conflicts that some one run would meet."""
 
+from argparse import Namespace
+
 import pytest
+
+from longpole.cli.check import check
+from longpole.project.project import Project
 
 FORMAT = {"run": "true", "writes": "src"}
 LINT = {"run": "true", "inputs": "src"}
@@ -71,3 +76,19 @@ def test_phases_and_after_settle_a_conflict(project):
     assert checked(project, {"format": FORMAT, "lint": LINT | {"after": "format"}} | both)[0] == 0
     phased = {"format": FORMAT | {"phase": "a"}, "lint": LINT | {"phase": "b"}}
     assert checked(project, phased | both, phases={"a": [], "b": ["a"]})[0] == 0
+
+
+def test_pairs_that_a_branch_or_an_edge_keeps_apart_cost_no_compile_each(project, monkeypatch):
+    tasks = {}
+    for n in range(5):
+        tasks[f"pick{n}"] = {"run": "x", "branches": ["a", "b"]}
+        tasks |= {f"{arm}{n}": {"run": "x", "when": f"pick{n}.{arm}", "outputs": f"out{n}"} for arm in "ab"}
+        tasks[f"fix{n}"] = {"run": "x", "writes": f"src{n}"}
+        tasks[f"lint{n}"] = {"run": "x", "inputs": f"src{n}", "after": f"fix{n}"}
+        tasks[f"join{n}"] = {"needs": [f"a{n}", f"b{n}"]}
+        tasks[f"tidy{n}"] = {"needs": [f"fix{n}", f"lint{n}"]}
+    project.tasks(tasks, default=[])
+    requests, study = [], Project.program_to_study
+    monkeypatch.setattr(Project, "program_to_study", lambda *args: requests.append(args[1]) or study(*args))
+    assert check(Namespace(file=str(project / "longpole.yaml"), words=[], args=[])) == 0
+    assert len(requests) == 1

@@ -42,9 +42,8 @@ def check(args: Namespace) -> int:
             program = project.program_to_study(request._replace(everything=True))
             conflicts = _conflicts_of_any_target(project, request, program)
             # The default may name what does not exist, or leave out what it reads.
-            for warning in (
-                project.program_to_study(request) if project.pipeline.default else program
-            ).warnings:
+            default = project.program_to_study(request) if project.pipeline.default else program
+            for warning in default.warnings:
                 warn(warning)
         else:
             program = program_to_study(project, request)
@@ -69,12 +68,12 @@ def _conflicts_of_any_target(project: Project, request: Request, whole: Program)
     if not suspects:
         return []
     suspects += find_conflicts(whole)  # Each search has a limit.
+    suspects = [suspect for suspect in suspects if not _are_adjacent(whole.graph, *suspect.tasks)]
     choices = [[]] if project.pipeline.default else list[list[str]]()
     declared = project.pipeline.tasks
     for name in _smallest_targets(whole.graph, selecting, suspects):
-        if (target := name if name in declared else whole.graph.id_of(name).family) in declared and [
-            target
-        ] not in choices:
+        target = name if name in declared else whole.graph.id_of(name).family
+        if target in declared and [target] not in choices:
             choices.append([target])
     found: dict[frozenset[str], Conflict] = {}
     for targets in choices:
@@ -97,7 +96,15 @@ def _selecting_edges(graph: Graph) -> Graph:
     for name in graph:
         if (family := graph.id_of(name).family) not in graph.index:
             needs.setdefault(family, []).append(name)
-    return Graph(needs, traits=traits, ids=graph.ids)
+    selecting = Graph(needs, traits=traits, ids=graph.ids)
+    selecting.conditions = graph.conditions  # Branches exclude each other whatever is selected.
+    return selecting
+
+
+def _are_adjacent(graph: Graph, *names: str) -> bool:
+    """Whether an edge orders two tasks by itself, and so in any run that has both."""
+    one, other = map(graph.index.__getitem__, names)
+    return one in graph.visible(graph.waits_for[other]) or other in graph.visible(graph.waits_for[one])
 
 
 def _smallest_targets(graph: Graph, selecting: Graph, suspects: Sequence[Conflict]) -> list[str]:

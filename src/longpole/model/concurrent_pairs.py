@@ -48,7 +48,7 @@ class ConcurrentPairs:
             self._kinds[self._kind(task)] = self._kinds.get(self._kind(task), 0) | 1 << self._bits[task]
 
     def pairs(self, ones: Sequence[int], others: Sequence[int]) -> Iterator[tuple[int, int]]:
-        for side, opposite in ((ones, others), (others, ones)):
+        for side, opposite in [(ones, others)] if ones is others else [(ones, others), (others, ones)]:
             if id(opposite) not in self._masks:
                 self._masks[id(opposite)] = sum(1 << self._bits[task] for task in set(opposite))
             for task in side:

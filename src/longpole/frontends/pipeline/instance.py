@@ -112,10 +112,13 @@ class Instance(Binder):
         """The full name of another task, or a pattern. It is empty if it cannot be worked out."""
         if "$" not in text:
             return with_wildcards(self._qualified(text).split("*"))
-        name = self._named(text, place, str)
-        start = joined(name, "")
-        heads = (start[:at] for at, letter in enumerate(start) if letter == "@")
-        return self._named(text, place, quoted_item) if any(map(self._scope.is_matrix, heads)) else name
+        _, head, items = _HEAD.split(text, 1)
+        start = self._start_of_name(head, place)
+        if not (start and items):
+            return start
+        quote = quoted_item if self._scope.is_matrix(joined(start)) else str
+        rest = with_wildcards([self.filled(part, *place, quote=quote) for part in items.split("*")])
+        return concatenated([start, rest])
 
     def filled(self, text: str, *place: str, quote: Callable[[str], str] = str) -> Text:
         try:
@@ -163,19 +166,15 @@ class Instance(Binder):
     def _qualified(self, name: str) -> str:
         return qualified(name, self.task.package, self._scope.pipeline.packages)
 
-    def _named(self, text: str, place: Sequence[str], quote: Callable[[str], str]) -> Text:
-        """Only a `*` that was typed is a wildcard, and only what follows an `@` is an item to quote."""
-        _, head, items = _HEAD.split(text, 1)
-        start = with_wildcards([self.filled(part, *place) for part in head.split("*")])
-        rest = with_wildcards([self.filled(part, *place, quote=quote) for part in items.split("*")])
-        first, *pieces = (start,) if isinstance(start, str) else start
-        if not (first or pieces):
-            return ""
-        if pieces and ":" not in str(first) and ":" in joined(start, ""):  # The folder is not all known.
-            first = self._qualified(f"{first}*:").removesuffix("*:")
-        else:
-            first = self._qualified(str(first))
-        return concatenated([(first, *pieces), rest])
+    def _start_of_name(self, text: str, place: Sequence[str]) -> Text:
+        """Only a `*` that was typed is a wildcard."""
+        start = with_wildcards([self.filled(part, *place) for part in text.split("*")])
+        if isinstance(start, str):
+            return start and self._qualified(start)
+        first, *pieces = start
+        if ":" not in str(first) and ":" in joined(start, ""):  # The folder is not all known.
+            return self._qualified(f"{first}*:").removesuffix("*:"), *pieces
+        return self._qualified(str(first)), *pieces
 
     def _pattern(self, key: str, text: str) -> str:
         sign, package = "!" if text.startswith("!") else "", self.task.package

@@ -43,6 +43,9 @@ class NameIndex:
     def __init__(self, keys: Iterable[str], items_of: Callable[[str], Sequence[Sequence[str]]]) -> None:
         self._keys = list(keys)
         self._key_column = _Column(self._keys)
+        # A folder or a task may have an `@` in its own name.
+        self._most_fields = 1 + max((key.count("@") for key in self._keys), default=0)
+        self._fitting: dict[Pattern, list[int]] = {}
         self._items_of = items_of
         self._families: dict[str, tuple[Sequence[Sequence[str]], list[_Column]]] = {}
 
@@ -50,13 +53,8 @@ class NameIndex:
         """The tasks and families that it could name, each with the patterns that are left for its items."""
         fields = _split(pattern, "@")
         found: dict[int, list[Pattern]] = {}
-        for cut in range(1, len(fields) + 1):  # A folder or a task may have an `@` in its own name.
-            head = _join(fields[:cut], "@")
-            sides = _split(head, ":", 1)
-            for at in self._key_column.near(head)[1]:
-                texts = self._keys[at].split(":", len(sides) - 1)
-                if len(texts) == len(sides) and all(map(_fits, sides, texts)):
-                    found[at] = fields[cut:]
+        for cut in range(1, min(len(fields), self._most_fields) + 1):
+            found |= dict.fromkeys(self._keys_fitting(tuple(_join(fields[:cut], "@"))), fields[cut:])
         return [(self._keys[at], found[at]) for at in sorted(found)]
 
     def instances(self, family: str, fields: Sequence[Pattern]) -> list[int]:
@@ -75,6 +73,15 @@ class NameIndex:
     def forget(self, family: str) -> None:
         """For a family that has gained instances."""
         self._families.pop(family, None)
+
+    def _keys_fitting(self, pattern: Pattern) -> list[int]:
+        if pattern not in self._fitting:
+            sides, fitting = _split(pattern, ":", 1), self._fitting.setdefault(pattern, [])
+            for at in self._key_column.near(pattern)[1]:
+                texts = self._keys[at].split(":", len(sides) - 1)
+                if len(texts) == len(sides) and all(map(_fits, sides, texts)):
+                    fitting.append(at)
+        return self._fitting[pattern]
 
 
 class _Column:
