@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # It looks often while an attempt is young, since that is when its estimate is worst.
 _AGE_SHARE: Final = 1 / 2
 _SHORTEST_PAUSE: Final = 0.01
-_RESTFUL_PAUSE: Final = 0.05  # While no task waits to start, or no CPU is idle.
+_RESTFUL_PAUSE: Final = 0.05  # While no task waits to start, or a closer look would not start one.
 _LONGEST_PAUSE: Final = 0.25
 _SAMPLE_WEIGHT: Final = 0.7  # Against all earlier samples.
 
@@ -59,8 +59,8 @@ class _Load:
 
     def __init__(self, machine: Machine, gauges: Gauges) -> None:
         self.is_known = False
-        self.is_full = False  # No CPU is idle.
-        self.is_busy = True  # And other programs are the cause.
+        self.is_busy = True  # Other programs leave no CPU idle.
+        self.is_worth_sampling = True  # A CPU is idle, and tasks last long enough to show why.
         self.own = 1.0  # The CPUs that this process keeps busy.
         self.spare = 0  # Slots to add for tasks that end before a sample can show that they wait.
         self.memory: Sequence[tuple[int, int]] = ()
@@ -83,10 +83,11 @@ class _Load:
         self.own, self.memory = window.own_cpu / window.seconds, self._gauges.memory()
         others = cpus - idle - self.own - window.tasks_cpu / window.seconds
         self._others, self.is_known = (self._others + others) / 2 if self.is_known else others, True
-        self.is_full = idle < _NEARLY_NONE
-        self.is_busy = self.is_full and self._others > _OTHERS_SHARE * cpus
+        is_full = idle < _NEARLY_NONE
+        self.is_busy = is_full and self._others > _OTHERS_SHARE * cpus
         are_brief = window.ended * _BRIEF_SECONDS >= window.seconds * max(machine.slots_held, 1)
-        if not are_brief or self.is_full or self.own > _INTERPRETER_BUSY:
+        self.is_worth_sampling = not (is_full or are_brief)
+        if not are_brief or is_full or self.own > _INTERPRETER_BUSY:
             self.spare //= 2
         elif machine.has_ready and idle > 2 * _NEARLY_NONE:
             self.spare = min(self.spare + round(idle), NEW_TASKS_A_CPU * cpus)
@@ -126,7 +127,7 @@ class Monitor:
             if self._timer is timer:
                 self._look()
 
-        shortest = _RESTFUL_PAUSE if self._load.is_full else _SHORTEST_PAUSE
+        shortest = _SHORTEST_PAUSE if self._load.is_worth_sampling else _RESTFUL_PAUSE
         self._timer = timer = self._timers.add(max(pause, shortest), when_due)
         self.is_dozing = pause > shortest
 
