@@ -85,6 +85,16 @@ def test_its_own_files_and_bookkeeping_rerun_nothing(project):
 
 
 @observed
+def test_folders_that_only_the_terminal_knows_of_do_not_count(project, tmp_path_factory):
+    before, temporary = tmp_path_factory.mktemp("before"), tmp_path_factory.mktemp("temporary")
+    project.tasks({"t": task("test -d $TMPDIR; touch out")})
+    project.run(env={"OLDPWD": str(before), "TMPDIR": str(temporary)})
+    before.rmdir()
+    temporary.rmdir()
+    assert not project.run().started
+
+
+@observed
 def test_outputs_of_other_tasks_count_in_a_listing_only_if_it_waits_for_them(project):
     project.write("n", "1")
     project.tasks(
@@ -99,6 +109,7 @@ def test_outputs_of_other_tasks_count_in_a_listing_only_if_it_waits_for_them(pro
     assert sorted(project.run().started) == ["after", "maker", "other"]
     assert not project.run("apart").started
     project.write("n", "2")
+    assert not why(project, "apart", "after").keys() - {"after"}
     assert project.run("after", "other").started == ["maker", "after"] and project.read("out") == "2\n"
     project.write("deep/er/new.c", "")
     assert project.run("apart").started == ["apart"]

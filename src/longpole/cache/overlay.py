@@ -120,19 +120,26 @@ class FileOverlay(Disk):
         if not self.needs.pending:
             return super()._observed_changes(manifest, result)
         changes, observed = self._differing(manifest, result), self.observed(result)
-        writers = {path: self._writer(path, folder=False) for path in self.dependencies.files(observed)}
+        writers = {path: self._writer(path) for path in self.dependencies.files(observed)}
         for path in (*self.dependencies.folders(observed), *(each.path for each in changes if each.path)):
-            writers[path] = self._writer(path, folder=True)
+            if writers.get(path) is None:
+                writers[path] = self._writer_within(path, manifest.task)
         certain = (each for each in changes if writers.get(each.path or "") is None)
         return [
             *(Reason(Why.CHANGED, each.subject, each.how) for each in certain),
             *(awaiting(self.needs.shown(writer)) for writer in set(writers.values()) if writer is not None),
         ]
 
-    def _writer(self, path: str, *, folder: bool) -> int | None:
-        """A task that has yet to write the path, or with `folder`, to write in it."""
+    def _writer(self, path: str) -> int | None:
+        """A task that has yet to write the path."""
         found = self._writers.overlapping(paths.escape(path)) if path[0] != "/" else ()
-        return next((each.owners[0] for each, overlap in found if folder or overlap is Overlap.WHOLE), None)
+        return next((each.owners[0] for each, overlap in found if overlap is Overlap.WHOLE), None)
+
+    def _writer_within(self, folder: str, task: int) -> int | None:
+        """One that has yet to write in the folder, and that the task waits for."""
+        found = self._writers.overlapping(paths.escape(folder)) if folder[0] != "/" else ()
+        writers = (owner for each, _ in found for owner in each.owners)
+        return next((writer for writer in writers if self.dependencies.waits_for(task, writer)), None)
 
 
 class Change(NamedTuple):

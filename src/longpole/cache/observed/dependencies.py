@@ -112,6 +112,10 @@ class Dependencies:
                 found[path] = makers[0]
         return found
 
+    def waits_for(self, task: int, other: int) -> bool:
+        """If not, the other's outputs are no part of the task's listings."""
+        return self._present.folders.waits_for(task, other)
+
     def named_variables(self, command: Command, scripts: Sequence[str]) -> dict[str, bytes]:
         """The digests of the variables and params that a command or these files name."""
         variables = self._present.variables

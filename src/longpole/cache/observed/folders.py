@@ -85,19 +85,19 @@ class Folders:
         """Whether it is an output that the task does not wait for, or a folder with nothing else in it."""
         makers, holds_outputs = self.makers(path)
         if makers:
-            return not any(self._waits_for(task, self._program.graph.index.get(maker)) for maker in makers)
+            return not any(self.waits_for(task, self._program.graph.index.get(maker)) for maker in makers)
         return holds_outputs and not self.visible(task, path)
 
     def are_ordered(self, name: str, other_name: str) -> bool:
         """Whether two tasks are the same, or one waits for the other."""
         task, other = map(self._program.graph.index.get, (name, other_name))
-        return task == other or self._waits_for(task, other) or self._waits_for(other, task)
+        return task == other or self.waits_for(task, other) or self.waits_for(other, task)
 
     def makers(self, path: str) -> tuple[Sequence[str], bool]:
         """The tasks that have the path among their outputs, and whether any has an output inside it."""
         return self._tree.once((PathIndex, path, len(self._program.specs)), lambda: self._find_makers(path))
 
-    def _waits_for(self, task: int | None, other: int | None) -> bool:
+    def waits_for(self, task: int | None, other: int | None) -> bool:
         if task is None or other is None:
             return False
         graph = self._program.graph

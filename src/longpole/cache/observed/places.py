@@ -110,6 +110,15 @@ class Places:
             {".", "/", *(folder for each in (*self._roots, self._home_prefix) for folder in parents(each))}
         )
 
+    @cached_property
+    def incidental(self) -> frozenset[str]:
+        """Folders that shells and tools ask about only because a bookkeeping variable names them."""
+        named = [os.environ.get(name, "") for name in ("OLDPWD", "VIRTUAL_ENV", "XDG_RUNTIME_DIR")]
+        folders = (
+            self.local(os.path.normpath(each)) for each in (*named, *self.temporary) if each[:1] == "/"
+        )
+        return frozenset(each for folder in folders for each in (folder, *parents(folder)) if each[0] == "/")
+
     def is_tool_state(self, local: str) -> bool:
         """For a file that a task opened to both read and write, such as cargo's record of when it last ran."""
         return local.startswith(self._home_prefix + ".")

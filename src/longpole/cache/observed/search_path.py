@@ -16,6 +16,7 @@ class SearchPath:
             os.path.normpath(os.path.join(start, os.path.expanduser(each))) for each in text.split(":")
         )
         self.folders: Sequence[str] = list(dict.fromkeys(map(places.local, folders)))
+        self.outside = {folder for folder in self.folders if folder[0] == "/"}
         self._prefixes = [os.path.join(places.absolute(folder), "") for folder in self.folders]
         self._tree = tree
         # Links are resolved, since /bin is often /usr/bin.

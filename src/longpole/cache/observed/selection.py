@@ -96,9 +96,13 @@ class Selection:
         inner = {path.rpartition("/")[0] for path in counted if self._existed(path)}
         implied = {folder for path in (*self._own, *inner) for folder in parents(path)}
         implied |= inner | self._places.enclosing
+        command, incidental = self._manifest.command, self._places.incidental
+        incidental |= self._present.search_path(command).outside if command else set()
         listed, task = self._local(self._accesses.listed), self._manifest.task
         for path in counted:
             if path in self._declared or (self._copy and path[0] != "/"):  # A copy has only what is declared.
+                continue
+            if path in incidental and path not in listed:
                 continue
             if path in implied and not self._remembered(self._present.detour, path):
                 continue

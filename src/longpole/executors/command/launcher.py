@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 import time
+from contextlib import nullcontext
 from resource import RLIM_INFINITY, RLIMIT_NOFILE, getrlimit, setrlimit
 from subprocess import DEVNULL
 from typing import Final, cast
@@ -51,14 +52,17 @@ class Launcher:
         self._starting: set[Attempt] = set()
         self._active: set[Attempt] = set()  # Starting or running.
         self._queue = threading.Lock()  # Of those that wait for room, only the first keeps trying.
+        # Observed commands queue for a few threads to start them, and would hold descriptors meanwhile.
+        self._turns = threading.Semaphore(os.cpu_count() or 1)
         self._closed = False
 
     def start(
         self, attempt: Attempt, command: Command, pipes: Pipes, value: Value | None, starter: spawn.Starter
     ) -> tuple[ProcessTree, int]:
         """Waits, rather than fails, while other commands hold all the descriptors or processes allowed."""
-        if started := self._try(attempt, command, pipes, value, starter):
-            return started
+        with self._turns if attempt.observed else nullcontext():
+            if started := self._try(attempt, command, pipes, value, starter):
+                return started
         with self._queue:
             while not (started := self._try(attempt, command, pipes, value, starter)):
                 if not self._raise_descriptor_limit():

@@ -167,12 +167,12 @@ class Supervisor:
                 _kill(thread)
 
     def _write_reports(self) -> None:
-        with open(1, "wb", closefd=False) as runner:
-            try:
-                while runner.write(self._reports.get()):
-                    runner.flush()
-            except BrokenPipeError:
-                os._exit(0)  # The runner is dead, so its commands are to be killed.
+        try:
+            while unsent := self._reports.get():
+                while unsent:
+                    unsent = unsent[os.write(1, unsent) :]
+        except BrokenPipeError:
+            os._exit(0)  # The runner is dead, so its commands are to be killed.
 
 
 def _foreign_call(process: Process, thread: int, arguments: tuple[int, ...]) -> None:
@@ -204,14 +204,18 @@ def _maker(thread: int) -> int:
 
 
 def main() -> None:
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):  # It has to outlive what it traces.
-        signal.signal(number, signal.SIG_IGN)
+    for each in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):  # It has to outlive what it traces.
+        signal.signal(each, signal.SIG_IGN)
     if not (spawner := int(os.read(0, 32) or 0)):
         return
+    number = 0
     try:
         kernel.seize(spawner)
     except OSError as error:
-        os.write(1, struct.pack("I", error.errno))
+        number = error.errno or errno.EPERM
+    try:
+        os.write(1, struct.pack("I", number))
+    except BrokenPipeError:  # The runner has died.
         return
-    os.write(1, struct.pack("I", 0))
-    Supervisor(spawner).run()
+    if not number:
+        Supervisor(spawner).run()
