@@ -2,11 +2,14 @@
 
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.conftest import Project
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -101,3 +104,12 @@ def test_the_database_example(project, rows, code):
     done = example(project, "database").cli("run", f"rows={rows}")
     assert done.returncode == code and "suites: accounts orders" in done.stdout
     assert not (project / "test.db").exists()
+
+
+def test_the_monorepo_example(project):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = f"port={free.getsockname()[1]}"
+    one = Project(shutil.copytree(ROOT / "examples/monorepo", project / "one"))
+    assert len(one.run(port).started) == 5 and "<p>tent</p>" in one.read("packages/site/dist/index.html")
+    assert one.run(port).started == ["packages/site:serve"]

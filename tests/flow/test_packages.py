@@ -183,3 +183,13 @@ def test_an_edit_to_an_included_file_is_seen(repo):
     started(repo, "packages/core:test")
     package(repo, "packages/core", {"build": OK, "test": {"needs": "build", **OK}})
     assert started(repo, "packages/core:test") == ["packages/core:build", "packages/core:test"]
+
+
+def test_an_isolated_task_is_given_the_folders_of_its_copy(project):
+    project.yaml("include: p\nenv: {NOTES: $LONGPOLE_ROOT/notes}")
+    project.write("notes", "mine\n")
+    task = {"isolated": True, "cwd": "$LONGPOLE_ROOT/p", "env": {"OUT": "$PWD/out"}, "outputs": "out"}
+    package(project, "p", {"t": task | {"run": 'echo more >> "$NOTES"; cp "$NOTES" "$OUT"; touch stray'}})
+    assert project.run().code == 0
+    assert (project.read("notes"), project.read("p/out")) == ("mine\n", "mine\nmore\n")
+    assert not (project / "p/stray").exists()

@@ -89,6 +89,10 @@ class Binder:
         """A value that is not in `values` leaves its variable unset."""
         raise NotImplementedError
 
+    def command_in(self, name: str, values: Values, copy: str) -> Command:
+        """For an isolated task, whose variables must name its copy of the project where they name the root."""
+        return self.command(name, values)
+
     def call(self, name: str, values: Values) -> Invocation:
         raise NotImplementedError
 
@@ -141,8 +145,11 @@ class TaskSpec:
         wants_cache = files is not None and files.inputs is not None if cache is None else cache
         self.cacheable: Final = wants_cache and cleanup is None and ready is None
 
-    def command(self, name: str, values: Values) -> Command:
+    def command(self, name: str, values: Values, copy: str | None = None) -> Command:
+        """`copy` is the root folder of an isolated attempt."""
         assert isinstance(self.action, Command)
+        if copy and self.binder:
+            return self.binder.command_in(name, values, copy)
         return self.binder.command(name, values) if self.binder else self.action
 
     def call(self, name: str, values: Values) -> Invocation:

@@ -114,7 +114,9 @@ class ClusterExecutor:
         definitions: dict[int, bytes] = {}
         inputs: dict[DaskValue, int] = {}
         if job.is_command:
-            command = job.command(attempt.name, _Localised(cast(MutableMapping[str, Any], host.values)))
+            command = job.command(
+                attempt.name, _Localised(cast(MutableMapping[str, Any], host.values)), attempt.root
+            )
             spec = TaskSpec(
                 command._replace(env=dict(command.env), args=tuple(command.args), shared=()),
                 files=job.files,

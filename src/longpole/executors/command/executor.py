@@ -63,7 +63,7 @@ class CommandExecutor:
             return self._observing
 
     def _run(self, attempt: Attempt, starter: spawn.Starter) -> Execution:
-        command = attempt.job.command(attempt.name, attempt.host.values)
+        command = attempt.job.command(attempt.name, attempt.host.values, attempt.root)
         if earlier := self._latest_trees.pop(attempt.name, None):  # It exited with 0, and failed after that.
             self._end(earlier, attempt)
         value = Value() if command.captured else None

@@ -46,8 +46,13 @@ class Environment:
     def around(self, package: str, cwd: Text = "", dotenv: tuple[str, ...] | None = ()) -> Surroundings:
         """For a task with this folder and these `dotenv` files. None leaves out those of the top level too."""
         if (key := (package, cwd, dotenv)) not in self._surroundings:
-            self._surroundings[key] = self._gather(package, cwd, dotenv)
+            self._surroundings[key] = self._gather(package, cwd, dotenv, self._root)
+            if not cwd:
+                self.given.append(self._surroundings[key].env)
         return self._surroundings[key]
+
+    def in_copy(self, root: str, package: str, cwd: str, dotenv: tuple[str, ...]) -> Surroundings:
+        return self._gather(package, cwd, dotenv, root)
 
     def patterns(self, package: str, texts: Sequence[str]) -> list[str]:
         """Paths at the top level of a file. A variable that is not set is empty, as it is in `env`."""
@@ -61,7 +66,7 @@ class Environment:
                 patterns.append("!" * text.startswith("!") + from_package(self._root, package, pattern))
         return patterns
 
-    def _gather(self, package: str, cwd: Text, own_files: tuple[str, ...] | None) -> Surroundings:
+    def _gather(self, package: str, cwd: Text, own_files: tuple[str, ...] | None, root: str) -> Surroundings:
         files = {folder: self._pipeline.packages[folder] for folder in self._pipeline.lineage(package)}
         dotenv = []
         if own_files is not None:
@@ -69,18 +74,16 @@ class Environment:
             dotenv = [*map(paths.literal, dotenv), *own_files]
         added = {name: value for path in dotenv for name, value in self._read(path).items()}
         start, *rest = (cwd,) if isinstance(cwd, str) else cwd
-        folder = os.path.join(self._root, package, str(start))
+        folder = os.path.join(root, package, str(start))
         pwd: Text = (folder, *rest) if rest else os.path.normpath(folder)
         env: dict[str, Text] = {}
-        fixed = {"PWD": pwd, "LONGPOLE_ROOT": self._root}
+        fixed = {"PWD": pwd, "LONGPOLE_ROOT": root}
         variables: Mapping[str, Text] = ChainMap(env, self.params, fixed, added, self._inherited)  # type: ignore[arg-type]
         for file in files.values():
             try:
                 env |= expand_all(file.env, variables.get)
             except BadVariable as error:
                 raise placed(GraphError(f"env {error}"), file, ("env",)) from None
-        if not cwd:
-            self.given.append(known(env))
         return Surroundings(variables, added | {**self.params} | known(env), known(env), dotenv)
 
     def _read(self, path: str) -> Mapping[str, str]:

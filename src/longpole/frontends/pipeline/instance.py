@@ -94,13 +94,16 @@ class Instance(Binder):
         return self.task.spec(action, self, self.files, traits, self._around.dotenv)
 
     def command(self, name: str, values: Values) -> Command:
+        return self.command_in(name, values, "")
+
+    def command_in(self, name: str, values: Values, copy: str) -> Command:
         task, scope = self.task, self._scope
         env: Mapping[str, str | None] = self._around.exported
         shared: Collection[str] = env
         cwd = task.package
-        if task.env or self.row or task.params is not None or task.cwd:
+        if task.env or self.row or task.params is not None or task.cwd or copy:
             try:
-                env, cwd = self._environment(values)
+                env, cwd = self._environment(values, copy)
             except BadVariable as error:
                 raise TaskError(f"its env {error}") from None
             shared = env.keys() - {*task.env, *(self.row.keys() - self.columns), *(task.params or ())}
@@ -218,11 +221,16 @@ class Instance(Binder):
             return ""
         around = self._scope.environment.around(self.task.package, "", self._dotenv)
         env = {**given, **self._own_env(given, around)}
-        return joined(
+        cwd = joined(
             expand(from_home(self.task.cwd), lambda name: env.get(name, self._outer(name, around)) or "")
         )
+        if f"{cwd}/".startswith(
+            f"{self._scope.root}/"
+        ):  # So it is the same in a clone, and in an isolated copy.
+            return os.path.relpath(cwd, os.path.join(self._scope.root, self.task.package))
+        return cwd
 
-    def _environment(self, values: Values) -> tuple[dict[str, str | None], str]:
+    def _environment(self, values: Values, copy: str) -> tuple[dict[str, str | None], str]:
         task, scope = self.task, self._scope
         sources = self.sources.items() if task.env else ()
         given = {name: scope.value_of(of, values) for name, (kind, of) in sources if kind == "from"}
@@ -230,12 +238,12 @@ class Instance(Binder):
             folder = os.path.join(task.package, self._cwd(given))
             given |= {name: scope.outputs_of(of, values, folder) for name, of in made.items()}
         cwd = self._cwd(given)
-        around = scope.environment.around(task.package, cwd, self._dotenv)
+        environment, where = scope.environment, (task.package, cwd, self._dotenv)
+        around = environment.in_copy(copy, *where) if copy else environment.around(*where)
         env: dict[str, str | None] = {**around.exported}
-        for name in (
-            scope.environment.params.keys() - {*task.params, *around.env} if task.params is not None else ()
-        ):
-            del env[name]
+        if task.params is not None:
+            for name in environment.params.keys() - {*task.params, *around.env}:
+                del env[name]
         env |= known(self.row)
         if task.env:
             env |= given | known(self._own_env(given, around))
