@@ -95,6 +95,18 @@ def test_folders_that_only_the_terminal_knows_of_do_not_count(project, tmp_path_
 
 
 @observed
+def test_a_persons_file_counts_in_an_output_folder_that_the_task_lists(project):
+    script = "mkdir -p docs/tmp; echo a > docs/a.md; ls docs/tmp; cat docs/*.md > docs/all; rmdir docs/tmp"
+    project.tasks({"t": task(script, outputs=["docs"])})
+    project.run()
+    shutil.rmtree(project / "docs")
+    assert not project.run().started and not project.run().started
+    project.write("docs/b.md", "b\n")
+    assert project.run().started == ["t"] and project.read("docs/all") == "a\nb\n"
+    assert not project.run().started
+
+
+@observed
 def test_outputs_of_other_tasks_count_in_a_listing_only_if_it_waits_for_them(project):
     project.write("n", "1")
     project.tasks(

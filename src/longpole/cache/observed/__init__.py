@@ -8,6 +8,7 @@ the same in another checkout and on another machine:
     code:~/bin/tool    the same, for a file that also names variables
     names:/lib/libz.so a file that names variables, but whose contents do not count here
     list:data          the names in a folder
+    strangers:docs     those in one of the task's output folders that no task has made
     program:gcc        where PATH leads
     git:.              HEAD and the refs of a repository; `index:` is what it has staged
     env:MODE           a variable's value

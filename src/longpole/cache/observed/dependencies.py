@@ -174,7 +174,7 @@ class Dependencies:
                 changes.append(Change(f"program '{subject}'", how))
         new = environment.new_since(observed.get("others:", b""), counted)
         named = self._named_by_code(observed, environment, new) if new else []
-        listings = {name: before for name, before in rest.items() if name.startswith("list:")}
+        listings = {name: before for name, before in rest.items() if name.startswith(("list:", "strangers:"))}
         return _Setting([*changes, *map(_newly_set, named)], set(new).difference(named), listings)
 
     def _named_by_code(
@@ -190,13 +190,17 @@ class Dependencies:
         counted = present.variables.counted(environment, None, code)
         return [name for name in names if name in counted]
 
-    def _check_listings(self, rest: Observed, manifest: Manifest) -> Iterator[Change]:
-        for name, before in rest.items():
-            if name.startswith("list:"):
-                subject, _, view = name[5:].partition("\0")
-                folder = self._present.from_portable(subject)
-                if (now := self._present.listing(manifest, folder, View.decoded(view))) != before:
-                    yield Change(f"folder '{subject}'", folders.differences(before, now), folder)
+    def _check_listings(self, listings: Observed, manifest: Manifest) -> Iterator[Change]:
+        for name, before in listings.items():
+            kind, _, detail = name.partition(":")
+            subject, _, view = detail.partition("\0")
+            folder = self._present.from_portable(subject)
+            if kind == "list":
+                now = self._present.listing(manifest, folder, View.decoded(view))
+            else:
+                now = self._present.strangers(manifest, folder)
+            if now != before:
+                yield Change(f"folder '{subject}'", folders.differences(before, now), folder)
 
 
 def essence(observed: Observed) -> dict[str, bytes]:

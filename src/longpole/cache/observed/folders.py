@@ -63,9 +63,7 @@ class Folders:
         self, task: int, folder: str, names: Iterable[str] | None, shows: Callable[[str], bool]
     ) -> bytes:
         """Of the folder as it is now, or of the `names` that it had."""
-        visible = [name for name in self.visible(task, folder, names) if shows(name)]
-        spelt = _SPELT + os.fsencode("/".join(visible))
-        return spelt if len(spelt) <= _MOST_BYTES_SPELT else b"#" + digest_of(visible)
+        return digest_of_names([name for name in self.visible(task, folder, names) if shows(name)])
 
     def visible(self, task: int, folder: str, names: Iterable[str] | None = None) -> list[str]:
         entries = self._entries_now(folder) if names is None else self._entries(folder, sorted(names))
@@ -134,6 +132,11 @@ class Folders:
 
     def _find_ancestors(self, task: int, size_of_graph: int) -> frozenset[int]:
         return frozenset(reachable([task], self._program.graph.waits_for.__getitem__)) - {task}
+
+
+def digest_of_names(names: Sequence[str]) -> bytes:
+    spelt = _SPELT + os.fsencode("/".join(names))
+    return spelt if len(spelt) <= _MOST_BYTES_SPELT else b"#" + digest_of(names)
 
 
 def differences(before: bytes, now: bytes) -> str:

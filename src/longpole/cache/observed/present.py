@@ -7,8 +7,8 @@ from stat import S_ISDIR
 from typing import Any, Final
 
 from longpole.cache.observed import git, search_path
-from longpole.cache.observed.folders import Folders, View
-from longpole.cache.observed.places import Places, join, parents
+from longpole.cache.observed.folders import Folders, View, digest_of_names
+from longpole.cache.observed.places import Places, join, parents, split
 from longpole.cache.observed.search_path import SearchPath
 from longpole.cache.observed.variables import Environment, Variables
 from longpole.files import effort, paths
@@ -27,7 +27,8 @@ class Present:
         self.tree = tree
         self.places = places = Places(program.root, store.folder)
         self.variables = Variables(places, tree, store.memo("names"), program.settings.ignore_env)
-        self.folders = Folders(program, places, tree, store.ownership(program.root).maker)
+        self._ownership = store.ownership(program.root)
+        self.folders = Folders(program, places, tree, self._ownership.maker)
         self.ignored: Sequence[str] = program.settings.ignore
         # Tasks have most of their paths in common.
         self.local, self.portable = cache(places.local), cache(places.portable)
@@ -77,6 +78,19 @@ class Present:
         excluding = tuple(inputs) if self.ignored or any(pattern[0] == "!" for pattern in inputs) else ()
         viewpoint = self.folders.viewpoint(manifest.task, folder)
         return self.tree.once((View, folder, view.encoded(), excluding, viewpoint), digest)
+
+    def strangers(self, manifest: Manifest, folder: str, names: Iterable[str] | None = None) -> bytes:
+        """Of the names in one of the task's output folders that no task has made, such as a person's notes."""
+        outputs, is_excluded = manifest.files.outputs, self.exclusions(manifest)
+
+        def made() -> set[str]:
+            return {each for path in self._ownership.under(outputs) for each in (path, *parents(path))}
+
+        inside = [join(folder, name) for name in (self.tree.names(folder) or () if names is None else names)]
+        unknown = set(inside) - self.tree.once((self, *outputs), made)
+        return digest_of_names(
+            sorted(split(path)[1] for path in unknown if not (self.never_counts(path) or is_excluded(path)))
+        )
 
     def setting(self, command: Command | None) -> tuple[Environment, SearchPath | None]:
         """Its variables and PATH. Most commands have the very same mapping as the one before."""

@@ -262,6 +262,10 @@ class Selection:
                 own.setdefault(folder, []).append(name)
         for spelt in {*accesses.listed, *accesses.script_folders}:
             folder = self._to_local(spelt)
+            if self._is_in_output_folder(folder):
+                seen, now = set(accesses.names.get(spelt, ())), self._tree.names(folder) or ()
+                had = [name for name in now if name in seen or join(folder, name) in self._written]
+                yield self._name("strangers", folder), self._present.strangers(self._manifest, folder, had)
             if not self._counts(folder) or self._places.is_crowded(folder):
                 continue
             if folder[0] != "/" and (self._copy or paths.matches(inputs, folder)):
@@ -274,6 +278,16 @@ class Selection:
                 self._name("list", folder) + view.encoded(),
                 self._present.listing(self._manifest, folder, view, names),
             )
+
+    def _is_in_output_folder(self, folder: str) -> bool:
+        if (
+            self._copy
+            or not self._accesses.names
+            or not self._is_own(folder)
+            or self._present.never_counts(folder)
+        ):
+            return False
+        return paths.matches(self._manifest.files.outputs, folder) and self._tree.stat(folder) is not None
 
     def _script_view(self, folder: str, counted: Collection[str]) -> View:
         files = {
