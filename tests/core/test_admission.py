@@ -78,7 +78,7 @@ def test_a_stated_count_ignores_use_but_reserves_learnt_memory():
     assert len(start(machine_of(*[{"use": 4.0}] * 9, cpus=3, by_use=False))) == 3
     machine = machine_of(*[{"peak": 4 * GB}] * 9, cpus=3, resources={"memory": 10 * GB}, by_use=False)
     assert start(machine) == [0, 1]
-    assert machine.held(0) == {"cpu": 1, "memory": 4 * GB} and machine.grants(0) == {"cpu": 1}
+    assert machine.slots.held(0) == {"cpu": 1, "memory": 4 * GB} and machine.slots.grants(0) == {"cpu": 1}
 
 
 @pytest.mark.parametrize("computing", [{"use": 1.0}, {"cpu": 1}, {}])
@@ -89,6 +89,17 @@ def test_tasks_that_wait_and_tasks_that_compute_run_side_by_side_whichever_come_
     assert sorted(start(machine)) == [*range(14), 30, 31]
     machine.end(30)
     assert start(machine) == [32]
+
+
+def test_a_task_that_uses_every_cpu_is_not_passed_by_smaller_ones_and_then_keeps_them_waiting():
+    machine = machine_of(
+        {"use": 1.0, "db": 1}, {"use": 2.0, "db": 1}, *[{"use": 1.0}] * 9, resources={"db": 1}
+    )
+    assert start(machine) == [0, 2]
+    machine.end(0)
+    assert start(machine) == [1]
+    machine.end(2)
+    assert start(machine) == []
 
 
 def test_a_crowded_machine_gets_one_task_a_cpu():
@@ -108,14 +119,14 @@ def test_a_crowded_machine_gets_one_task_a_cpu():
 def test_a_task_gets_the_memory_that_it_asked_for_even_when_it_has_the_machine(by_use):
     machine = machine_of({"cpu": 8, "memory": GB}, {"use": 0.0}, resources={"memory": 10 * GB}, by_use=by_use)
     assert start(machine) == [0]
-    assert machine.grants(0) == {"cpu": 2, "memory": GB}
+    assert machine.slots.grants(0) == {"cpu": 2, "memory": GB}
 
 
 def test_a_task_that_must_be_alone_waits_even_for_those_that_only_wait():
     machine = machine_of({}, {"use": 0.0}, {"use": 0.0, "db": 1}, {"use": 0.0, "db": 1}, resources={"db": 1})
     assert start(machine) == [0, 1, 2]
     machine.set_aside(0)
-    assert machine.run_alone(0) and not machine.run_alone(0)
+    assert machine.slots.run_alone(0) and not machine.slots.run_alone(0)
     machine.admit(0)
     machine.end(1)
     assert start(machine) == []
@@ -140,30 +151,30 @@ def test_no_measurements_break_a_limit_or_stall_a_run(seed):
         now = [tasks[task] for task in running(machine)]
         assert 0 < len(now) <= (cpus if is_crowded and started else 8 * cpus)
         assert sum(not task.keys() - {"peak"} for task in now) <= 4 * cpus
-        assert sum(task["peak"] or 0 for task in now) <= machine.memory
+        assert sum(task["peak"] or 0 for task in now) <= machine.slots.memory
         assert len(now) == 1 or all(task.get("cpu", 0) <= cpus for task in now)
         machine.end(rng.choice(running(machine)))
     machine.measured({}, is_crowded=False)
-    assert (machine.slots_held, machine.free) == (0, cpus)
+    assert (machine.slots.taken, machine.slots.free) == (0, cpus)
 
 
 def test_a_rate_comes_back_with_time_and_not_when_a_task_ends():
     machine = machine_of(*[{"api": 1}] * 5, {}, cpus=9, resources={"api": "2/s"}, by_use=False)
     assert start(machine) == [0, 1, 5]
-    assert machine.spent == [(0, "api", 1), (1, "api", 1)] and machine.grants(0) == {"cpu": 1, "api": 1}
+    assert machine.slots.spent == [("api", 1)] * 2 and machine.slots.grants(0) == {"cpu": 1, "api": 1}
     machine.end(0)
-    assert start(machine) == [] and machine.awaits_refill
-    machine.refill("api", 1)
+    assert start(machine) == [] and machine.slots.pool.awaits_refill()
+    machine.slots.pool.refill("api", 1)
     assert start(machine) == [2]
 
 
 def test_a_rate_is_paused_until_every_pause_is_lifted():
     machine = machine_of({"api": 1}, {}, resources={"api": "9/m"})
-    machine.pause("api", True)
-    machine.pause("api", True)
-    machine.pause("api", False)
-    assert start(machine) == [1] and machine.awaits_refill
-    machine.pause("api", False)
+    machine.slots.pool.pause("api", True)
+    machine.slots.pool.pause("api", True)
+    machine.slots.pool.pause("api", False)
+    assert start(machine) == [1] and machine.slots.pool.awaits_refill()
+    machine.slots.pool.pause("api", False)
     assert start(machine) == [0]
 
 

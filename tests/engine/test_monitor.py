@@ -106,7 +106,7 @@ def test_adding_stops_when_memory_is_short(monkeypatch, limits):
 def test_a_task_that_has_outgrown_its_history_is_counted_as_it_is_now(monkeypatch):
     model = Model(monkeypatch, 1, learnt=0.02)
     model.run_for(3)
-    assert all(model.machine.charge_of(task) == 1 for task in model.running)
+    assert all(model.machine.slots.admission.charge_of(task) == 1 for task in model.running)
 
 
 @pytest.mark.parametrize(("threads", "most"), [(0, 8), (1, 2)])

@@ -137,7 +137,7 @@ class Scheduler:
 
     def resources(self, name: str) -> Grants:
         """What a running task holds: an amount of each resource, or the names of its units."""
-        return self._machine.grants(self._running(name))
+        return self._machine.slots.grants(self._running(name))
 
     def _running(self, name: str) -> int:
         task = self._machine.graph.find(name)

@@ -1,8 +1,8 @@
 """How many tasks may run at once when the user gave no number: as many as keep the CPUs busy.
 
-A running task holds whole *slots*, one unless it uses several CPUs, and is *charged* the CPUs that it uses: at
-first what it declares, or what history says, or one; later what is measured. Another task may start while the
-charges leave part of a CPU free. So two tasks that each compute half the time take the place of one.
+A running task holds one *slot*, or as many as the `cpu` that it declares. It is *charged* the CPUs that it
+uses: at first what it declares, or what history says, or one; later what is measured. Another task may start
+while the charges leave part of a CPU free. So two tasks that each compute half the time take the place of one.
 
 Nothing here reads a clock or the system. The engine passes measurements in, and a simulation passes none.
 """
@@ -48,9 +48,6 @@ class Admission:
             min(most, room + self.spare, NEW_TASKS_A_CPU * cpus + self._known_slots), min(most, room), most
         )
 
-    def slots_for(self, cpus: float) -> int:
-        return min(max(round(cpus), 1), self._cpus)
-
     def start(self, task: int, slots: int, cpus: float | None, *, alone: bool) -> None:
         """For a task whose use is known. `cpus` is None if it was declared."""
         self._running[task] = slots, 0
@@ -63,9 +60,10 @@ class Admission:
     def charge(self, task: int, cpus: float) -> None:
         """Counts a running task as using this much from now on."""
         known_slots, before = self._running.get(task, (0, 0))
-        relief = (known_slots or 1) * _WHOLE - round(min(cpus, self._cpus) * _WHOLE)
-        if abs(relief) < _NOISE:
-            relief = 0
+        used = round(min(cpus, self._cpus) * _WHOLE)
+        if abs(used - (whole := round(used / _WHOLE) * _WHOLE)) < _NOISE * whole // _WHOLE:
+            used = whole  # Threads that compute never quite get all of their CPUs.
+        relief = (known_slots or 1) * _WHOLE - used
         self._running[task] = known_slots, relief
         self._relief += relief - before
 

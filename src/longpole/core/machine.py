@@ -5,7 +5,7 @@ to start and `end` as they finish, and empties three lists as it goes:
 
 - `aside`: tasks handed to the driver without a slot. It must `end` or `admit` each.
 - `notices`: what the machine decided by itself.
-- `spent`: what starting tasks took of a rate. The driver must `refill` each, one period later.
+- `slots.spent`: what starting tasks took of a rate.
 
 A task counts the predecessors that have not ended, and is decided when the count reaches zero. Most tasks
 are plain: they follow live needs, take one `cpu`, and go straight on a heap. The rest are marked *special*,
@@ -19,7 +19,6 @@ from enum import Enum
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Final
 
-from longpole.core.admission import MOSTLY_WAITS, Admission, Limits
 from longpole.core.decision import Outcomes
 from longpole.core.fit_queue import MOST_AMOUNT, FitQueue
 from longpole.core.graph import Graph
@@ -28,13 +27,10 @@ from longpole.core.pickers import priority_of
 from longpole.core.priority import INDEX_MASK, Priority
 from longpole.core.resources import (
     DURATION_SHIFT,
-    KNOWN_SHIFT,
-    MEMORY_SHIFT,
-    WAITING_SHIFT,
     Capacities,
-    Pool,
     check_demand,
 )
+from longpole.core.slots import Expected, Slots
 from longpole.core.states import (
     ASIDE,
     CACHED,
@@ -53,14 +49,8 @@ if TYPE_CHECKING:
     from longpole.core.growth import Addition
 
 _ANY_DURATION: Final = MOST_AMOUNT << DURATION_SHIFT
-_ALONE: Final = MOST_AMOUNT << KNOWN_SHIFT  # This many slots are free only while none is held.
-NEGLIGIBLE_MEMORY: Final = 1 / 1000  # Of the total. Reserving less would only slow the scheduler.
-_UNKNOWN: Final = (None, None)
 _GROUP: Final = Kind.GROUP  # Reading a member off an enum is slow.
 _STEP: Final = Kind.STEP
-
-# The CPUs that a task keeps busy and its peak memory in bytes, each if history knows it.
-Expected = Callable[[int], tuple[float | None, int | None]]
 
 
 class Halt(Enum):
@@ -89,7 +79,7 @@ class Machine:
     ) -> None:
         size = len(graph.names)
         self.graph = graph
-        self.jobs = self.free = jobs = min(jobs, MOST_AMOUNT - 1)  # `free` is for tasks of unknown use.
+        self.slots = Slots(jobs, resources or {}, expected, by_use)
         self.by_use = by_use
         self.states = bytearray(size)
         self.outcomes = Outcomes(graph, self.states)
@@ -99,7 +89,6 @@ class Machine:
         self.aside_count = 0  # Also of those that the driver has taken off the list.
         # A task that ended without the driver, with no list; or one that runs although these needs were pruned.
         self.notices: list[tuple[int, list[int] | None]] = []
-        self.spent: list[tuple[int, str, int]] = []
         # For `fifo`: a driver with a clock sets this, so that tasks released at one instant tie.
         self.instant: int | None = None
 
@@ -112,16 +101,8 @@ class Machine:
         self._failure_allowed = False  # Whether some task has failed and stayed live.
         self._started: set[int] = set()  # Of special tasks, which include all that have a clean-up.
         self._doomed: set[int] = set()  # Tasks that were under way when a service that they use failed.
-        self._pool = Pool(resources or {})
-        self.rates, self.refill, self.pause = self._pool.rates, self._pool.refill, self._pool.pause
-        self._expected = expected
-        self._admission = Admission(jobs) if by_use else None
-        self._limits = self._admission.limits() if self._admission else Limits(jobs, jobs, jobs)
-        self._alone: set[int] = set()
-        self._last_demand: tuple[Mapping[str, int] | None, int] = None, 0
         self._heap: list[int] = []  # Tasks that ask for one `cpu` and nothing else.
-        self._fitting = FitQueue(self._pool.fields)  # The others.
-        self._fitted_cpu: dict[int, int] = {}  # Of running tasks that came from there.
+        self._fitting = FitQueue(self.slots.pool.fields)  # The others.
         self._special = bytearray(size)
         self._all_special = False
         if checks or expected:
@@ -130,9 +111,13 @@ class Machine:
         checked = None
         for task, rule in graph.rules.items():
             if (asked := rule.traits.resources) is not checked:  # Tasks often share theirs.
-                check_demand(graph.names[task], checked := asked, self._pool.totals)
+                check_demand(graph.names[task], checked := asked, self.slots.pool.totals)
             self._mark_special(task, rule)
         self._release([task for task, count in enumerate(self.waiting) if not count])
+
+    @property
+    def jobs(self) -> int:
+        return self.slots.jobs
 
     @property
     def finished(self) -> bool:
@@ -142,24 +127,12 @@ class Machine:
     def has_ready(self) -> bool:
         return bool(self._heap or self._fitting.size)
 
-    @property
-    def slots_held(self) -> int:
-        return self._limits.new - self.free
-
-    @property
-    def memory(self) -> int:
-        return self._pool.totals["memory"]
-
-    @property
-    def awaits_refill(self) -> bool:
-        return self._pool.awaits_refill()
-
     def take(self) -> int:
         """Starts the best ready task that fits and returns it, or -1."""
         if self._fitting.size and (task := self._take_fitting()) >= 0:
             return task
-        if self._heap and self.free > 0:
-            self.free -= 1
+        if self._heap and self.slots.free > 0:
+            self.slots.free -= 1
             task = heappop(self._heap) & INDEX_MASK
             self.states[task] = RUNNING
             return task
@@ -170,7 +143,7 @@ class Machine:
         states, special, waiting = self.states, self._special, self.waiting
         while True:
             if state == SUCCEEDED and not special[task]:
-                self.free += 1
+                self.slots.free += 1
             else:
                 self._account_for(task, state)
             states[task] = state
@@ -194,15 +167,12 @@ class Machine:
     def set_aside(self, task: int, *, keep_named: bool = False) -> None:
         """Frees what a running task holds while it waits for a retry or a lock.
 
-        A thread that would not stop keeps its named resources until `give_back`.
+        A thread that would not stop keeps its named resources until they are given back to the pool.
         """
         self._leave(task, keep_named)
         self._special[task] = 1
         self.states[task] = ASIDE
         self.aside_count += 1
-
-    def give_back(self, task: int) -> None:
-        self._pool.give_back(task)
 
     def admit(self, task: int, *, check: bool = False) -> None:
         """Queues a task that was aside. With `check`, it goes by way of the driver's cache again."""
@@ -274,34 +244,19 @@ class Machine:
         return tasks
 
     def resize(self, jobs: int, resources: Capacities | None = None) -> None:
-        self._pool.grow(resources or {})
-        self.jobs, self._last_demand = jobs, (None, 0)
-        self._set_limits(Limits(jobs, jobs, jobs))
+        self.slots.resize(jobs, resources or {})
         for key in self._fitting.drain():  # What is oversize has changed.
             self._enqueue(key & INDEX_MASK, key)
 
     def measured(self, cpus: Mapping[int, float], *, is_crowded: bool, spare: int = 0) -> None:
         """With `by_use`: takes in what running tasks use now, and the rest of what `Admission` goes by."""
-        assert self._admission
+        admission = self.slots.admission
+        assert admission
         for task, used in cpus.items():
             self._special[task] = 1
-            self._admission.charge(task, used)
-        self._admission.is_crowded, self._admission.spare = is_crowded, spare
-        self._set_limits(self._admission.limits())
-
-    def charge_of(self, task: int) -> float:
-        """The CPUs that a running task is counted as using."""
-        slots = self._fitted_cpu.get(task, 1)
-        return self._admission.charge_of(task) if self._admission and slots else slots
-
-    def expected(self, task: int) -> tuple[float | None, int | None]:
-        return self._expected(task) if self._expected else _UNKNOWN
-
-    def run_alone(self, task: int) -> bool:
-        """Has the task's later attempts run with nothing beside them. Says whether that is a change."""
-        is_new = task not in self._alone
-        self._alone.add(task)
-        return is_new
+            admission.charge(task, used)
+        admission.is_crowded, admission.spare = is_crowded, spare
+        self.slots.follow_admission()
 
     def reprioritise(self, priority: Priority) -> None:
         """From now on tasks start in this order, those that are ready included."""
@@ -315,25 +270,6 @@ class Machine:
         """The graph as it is now, which later additions leave alone."""
         return self.graph.growable_copy() if self._owns_graph else self.graph
 
-    def held(self, task: int) -> dict[str, float] | None:
-        """The amounts that a running task is counted as using. None stands for one `cpu` alone."""
-        if task not in self._fitted_cpu:
-            return None
-        pooled = {
-            name: len(got) if isinstance(got, tuple) else got for name, got in self._pool.grants(task).items()
-        }
-        return {"cpu": self.charge_of(task), **pooled}
-
-    def grants(self, task: int) -> dict[str, int | tuple[str, ...]]:
-        """What a running task was given of what it asked for: an amount, or the names of its units."""
-        if task not in self._fitted_cpu:
-            return {"cpu": 1}
-        asked = self.graph.traits(task).resources
-        wanted = self.jobs if asked.get("memory", 0) > self.memory else asked.get("cpu", 1)
-        grants = {"cpu": min(wanted, self._fitted_cpu[task]), **self._pool.grants(task)}
-        grants.pop("memory", None)  # What is reserved may differ.
-        return grants | {name: asked[name] for name in ("memory", *self.rates) if asked.get(name)}
-
     def add(
         self, addition: "Addition", adder: int | None = None, on_added: Callable[[range], None] | None = None
     ) -> None:
@@ -345,7 +281,7 @@ class Machine:
         from longpole.core.growth import grow
 
         for name, traits in addition.traits.items():
-            check_demand(name, traits.resources, self._pool.totals)
+            check_demand(name, traits.resources, self.slots.pool.totals)
         if not self._owns_graph:
             self.graph = self.outcomes.graph = self.graph.growable_copy()
             self._dependents, self._owns_graph = self.graph.dependents, True
@@ -443,15 +379,7 @@ class Machine:
         self.states[task] = READY
         if key is None:
             key = self._key(task)
-        rule = self.graph.rules.get(task)
-        if (self._expected and self._expected(task) != _UNKNOWN) or task in self._alone:
-            demand = self._demand(task)
-        elif not (rule and (asked := rule.traits.resources)):
-            demand = 1
-        elif asked is self._last_demand[0]:  # Tasks that share their resources come in runs.
-            demand = self._last_demand[1]
-        else:
-            self._last_demand = _, demand = asked, self._demand(task)
+        demand = self.slots.demand(task, self.graph.traits(task).resources)
         if self._picker is not None:
             order = self.priority.order
             known = task < len(order.ticks) and task not in order.guessed
@@ -461,61 +389,23 @@ class Machine:
         else:
             self._fitting.push(key, demand)
 
-    def _demand(self, task: int) -> int:
-        """Packed. A task that is too large for the machine takes all of it, and so runs alone."""
-        asked, total = self.graph.traits(task).resources, self.memory
-        cpus, peak = self.expected(task)
-        slots = asked.get("cpu", 1)
-        memory = asked.get("memory", peak if peak and peak > total * NEGLIGIBLE_MEMORY else 0)
-        if slots > self.jobs or memory > total or task in self._alone:
-            slots, memory = _ALONE if self._admission else max(self.jobs, 1), total
-        elif self._admission and "cpu" in asked:
-            slots <<= KNOWN_SHIFT
-        elif self._admission and cpus is not None:
-            slots = self._admission.slots_for(cpus) << (WAITING_SHIFT if cpus < MOSTLY_WAITS else KNOWN_SHIFT)
-        return slots + (memory << MEMORY_SHIFT) + (self._pool.pack(asked) if asked else 0)
-
     def _take_fitting(self) -> int:
         """Starts the best of the fit queue, unless the heap has a better task."""
-        free = self._pool.free() + max(self.free, 0)
-        if self._admission:
-            held = self.slots_held
-            free += max(self._limits.known - held, 0) << KNOWN_SHIFT if held else _ALONE
-            room_to_wait = max(self._limits.waiting - held, 0)
-            # The last slots go to tasks that compute, or a stream of those that wait would leave the CPUs idle.
-            is_scarce = 0 < room_to_wait <= self.jobs < self._limits.waiting
-            if not (
-                is_scarce
-                and ((self._heap and self.free > 0) or self._fitting.best(free + _ANY_DURATION) is not None)
-            ):
-                free += room_to_wait << WAITING_SHIFT
-        key = self._fitting.best(free + _ANY_DURATION)
-        if key is None or (self._heap and self.free > 0 and self._heap[0] < key):
+        room = self.slots.room(self._any_fits)
+        key = self._fitting.best(room + _ANY_DURATION)
+        if key is None or (self._heap and self.slots.free > 0 and self._heap[0] < key):
             return -1
-        if self._picker is not None and (key := self._pick(self._picker, key, free)) is None:
+        if self._picker is not None and (key := self._pick(self._picker, key, room)) is None:
             return -1
-        self._start(task := key & INDEX_MASK, self._fitting.remove(key))
+        task = key & INDEX_MASK
+        self.slots.start(task, self.graph.traits(task).resources, self._fitting.remove(key))
+        self.states[task] = RUNNING
         return task
 
-    def _start(self, task: int, demand: int) -> None:
-        slots = demand & MOST_AMOUNT
-        if self._admission and (known := (demand >> KNOWN_SHIFT | demand >> WAITING_SHIFT) & MOST_AMOUNT):
-            slots = min(known, self.jobs)
-            is_declared = "cpu" in self.graph.traits(task).resources
-            cpus = None if is_declared else self.expected(task)[0]
-            self._admission.start(task, slots, cpus, alone=known == MOST_AMOUNT)
-            self._set_limits(self._admission.limits())
-        self._fitted_cpu[task] = slots
-        self.free -= slots
-        self._pool.take(task, demand)
-        if self.rates:
-            asked = self.graph.traits(task).resources
-            self.spent += [(task, name, asked[name]) for name in self.rates if asked.get(name)]
-        self.states[task] = RUNNING
-
-    def _set_limits(self, limits: Limits) -> None:
-        self.free += limits.new - self._limits.new
-        self._limits = limits
+    def _any_fits(self, room: int) -> bool:
+        return (
+            bool(self._heap and self.slots.free > 0) or self._fitting.best(room + _ANY_DURATION) is not None
+        )
 
     def _pick(self, picker: Priority, top: int, free: int) -> int | None:
         keys = {top & INDEX_MASK: top}
@@ -527,8 +417,8 @@ class Machine:
             keys[key & INDEX_MASK] = key
             return key & INDEX_MASK
 
-        idle = not self._fitted_cpu and not self.aside_count
-        return keys.get(picker.pick(top & INDEX_MASK, best_within, self.free, idle))
+        idle = not self.slots.started and not self.aside_count
+        return keys.get(picker.pick(top & INDEX_MASK, best_within, self.slots.free, idle))
 
     def _leave(self, task: int, keep_named: bool = False) -> None:
         """Undoes the bookkeeping of a task's present state."""
@@ -536,13 +426,7 @@ class Machine:
             self.aside_count -= 1
         elif self.states[task] == RUNNING:
             self._started.add(task)
-            if task in self._fitted_cpu:
-                self.free += self._fitted_cpu.pop(task)
-                self._pool.give_back(task, keep_named=keep_named)
-            else:
-                self.free += 1
-            if self._admission and self._admission.stop(task):
-                self._set_limits(self._admission.limits())
+            self.slots.stop(task, keep_named=keep_named)
             if self._picker is not None:
                 self._picker.stopped(task)
 

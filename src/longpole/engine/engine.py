@@ -93,7 +93,7 @@ class Engine:
 
         self._running: dict[int, TrackedAttempt] = {}
         self._on_threads = 0
-        self._attends_all = bool(journal or listeners or machine.rates)
+        self._attends_all = bool(journal or listeners or machine.slots.pool.rates)
         self._halt_seen: Halt | None = None
         self._stop_with = Stop.TERMINATE
         self._signal: int | None = None
@@ -181,7 +181,7 @@ class Engine:
         self.on_signal(signal.SIGINT)
 
     def grants(self, attempt: Attempt) -> Grants:
-        return self._machine.grants(attempt.task)
+        return self._machine.slots.grants(attempt.task)
 
     def need_values(self, attempt: Attempt) -> dict[str, Any]:
         graph, values = self._machine.graph, self.values
@@ -287,7 +287,7 @@ class Engine:
 
     def _attend(self, attempt: TrackedAttempt) -> None:
         attempt.number = self._retries.next_numbers.pop(attempt.task, 1)
-        if self._machine.spent:
+        if self._machine.slots.spent:
             self._rates.spend(attempt)
         self._runner.dispatched(attempt)
 

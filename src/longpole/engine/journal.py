@@ -110,7 +110,12 @@ class RunJournal:
         elif self._store.logs.find(attempt.name):
             self._store.logs.append(attempt.name, f"--- attempt {attempt.number} ---\n".encode())
         fact = Started(
-            STARTED, task, start, attempt.reason or "", self._machine.held(task), self._delays.pop(task, None)
+            STARTED,
+            task,
+            start,
+            attempt.reason or "",
+            self._machine.slots.held(task),
+            self._delays.pop(task, None),
         )
         if attempt.executor.kills:
             self._run.commit([fact])  # Beside starting a process, a write of its own costs nothing.

@@ -85,7 +85,7 @@ class _Load:
         self._others, self.is_known = (self._others + others) / 2 if self.is_known else others, True
         is_full = idle < _NEARLY_NONE
         self.is_busy = is_full and self._others > _OTHERS_SHARE * cpus
-        are_brief = window.ended * _BRIEF_SECONDS >= window.seconds * max(machine.slots_held, 1)
+        are_brief = window.ended * _BRIEF_SECONDS >= window.seconds * max(machine.slots.taken, 1)
         self.is_worth_sampling = not (is_full or are_brief)
         if not are_brief or is_full or self.own > _INTERPRETER_BUSY:
             self.spare //= 2
@@ -133,6 +133,8 @@ class Monitor:
 
     def _look(self) -> None:
         machine, load, now = self._machine, self._load, monotonic()
+        admission = machine.slots.admission
+        assert admission
         attempts, seen = list(self._running.values()), self._first_seen
         self._first_seen = {attempt: seen.get(attempt, now) for attempt in attempts}
         self._meters.update(attempt.probe.meter for attempt in attempts if attempt.probe)
@@ -142,7 +144,7 @@ class Monitor:
         for attempt in attempts:
             is_fresh = attempt.probe.meter in sampled if attempt.probe else attempt in seen
             if is_fresh and (wanted := self._cpus_wanted(attempt)) is not None:
-                before = machine.charge_of(attempt.task)
+                before = admission.charge_of(attempt.task)
                 uses[attempt.task] = before + _SAMPLE_WEIGHT * (wanted - before)
         machine.measured(
             uses, is_crowded=load.is_busy or self._is_short_of_memory(attempts), spare=load.spare
@@ -161,7 +163,7 @@ class Monitor:
         if probe is None:
             return None
         # An average over a task's whole life says more than a sample, for as long as it holds.
-        if (learnt := self._machine.expected(attempt.task)[0]) is not None:
+        if (learnt := self._machine.slots.expected(attempt.task)[0]) is not None:
             used = probe.ran / 1e9
             if used < _OUTGROWN_SECONDS or used < _OUTGROWN * learnt * self._seconds(attempt.name):
                 return None
@@ -170,7 +172,9 @@ class Monitor:
     def _is_short_of_memory(self, attempts: list[TrackedAttempt]) -> bool:
         """Whether too little would be left if one more task were as large as the largest that has no history."""
         held = {attempt.task: attempt.probe.memory for attempt in attempts if attempt.probe}
-        largest = max([size for task, size in held.items() if not self._machine.expected(task)[1]], default=0)
-        allowed = self._machine.memory
+        largest = max(
+            [size for task, size in held.items() if not self._machine.slots.expected(task)[1]], default=0
+        )
+        allowed = self._machine.slots.memory
         limits = [(allowed - sum(held.values()), allowed), *self._load.memory]
         return any(free - largest < _SPARE_MEMORY * total for free, total in limits)

@@ -18,25 +18,27 @@ class Rates:
     """Every method is for the driving thread."""
 
     def __init__(self, machine: Machine, timers: Timers) -> None:
-        self._machine = machine
+        self._machine, self._slots = machine, machine.slots
         self._timers = timers
 
     def spend(self, attempt: TrackedAttempt) -> None:
         """The scheduler has just started this attempt, and has noted what it took."""
-        for _, name, amount in self._machine.spent:
-            self._timers.add(self._machine.rates[name].seconds, partial(self._refill, attempt, name, amount))
-        self._machine.spent.clear()
+        for name, amount in self._slots.spent:
+            self._timers.add(
+                self._slots.pool.rates[name].seconds, partial(self._refill, attempt, name, amount)
+            )
+        self._slots.spent.clear()
 
     def pause(self, task: int, seconds: float) -> None:
         """Starts nothing that asks for any of this task's rates, for so long."""
-        machine = self._machine
-        for name, amount in machine.graph.traits(task).resources.items():
-            if amount and name in machine.rates:
-                machine.pause(name, True)
-                self._timers.add(seconds, partial(machine.pause, name, False))
+        pool = self._slots.pool
+        for name, amount in self._machine.graph.traits(task).resources.items():
+            if amount and name in pool.rates:
+                pool.pause(name, True)
+                self._timers.add(seconds, partial(pool.pause, name, False))
 
     def _refill(self, attempt: TrackedAttempt, name: str, amount: int) -> None:
-        period = self._machine.rates[name].seconds
+        period = self._slots.pool.rates[name].seconds
         if attempt.started:
             lag = min(period * _LONGEST_LAG_SHARE, _LONGEST_LAG, attempt.duration or period)
             left = attempt.started + lag + period - monotonic()
@@ -45,4 +47,4 @@ class Rates:
         if left > 0:
             self._timers.add(left, partial(self._refill, attempt, name, amount))
         else:
-            self._machine.refill(name, amount)
+            self._slots.pool.refill(name, amount)

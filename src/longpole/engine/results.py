@@ -122,7 +122,7 @@ class Results:
             if lifetimes.readers:
                 lifetimes.done_reading(task)
             if type(value) not in TINY_TYPES:
-                lifetimes.hold(task, value, max(machine.slots_held - 1, 0))
+                lifetimes.hold(task, value, max(machine.slots.taken - 1, 0))
         if self._reporter.listeners and task not in machine.graph.hidden:
             self._report_success(attempt, execution.usage)
         if attempt.job.ready is not None:

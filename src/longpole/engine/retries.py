@@ -78,7 +78,7 @@ class Retries:
     def came_back(self, attempt: TrackedAttempt) -> None:
         """An abandoned attempt has ended after all."""
         del self.stuck[attempt.task]
-        self._machine.give_back(attempt.task)
+        self._machine.slots.pool.give_back(attempt.task)
         if self._delayed.pop(attempt.task, None):
             self._retry_or_end(attempt)
 
@@ -91,7 +91,7 @@ class Retries:
         """With nothing running: fails the tasks that can never fit. Says whether there were any."""
         machine = self._machine
         is_in_grace = max(self.stuck.values(), default=0) > monotonic()
-        if machine.aside_count or machine.awaits_refill or not machine.jobs or is_in_grace:
+        if machine.aside_count or machine.slots.pool.awaits_refill() or not machine.jobs or is_in_grace:
             return False
         names = machine.graph.names
         if not (blocked := machine.evict_ready()):
@@ -134,7 +134,7 @@ class Retries:
             return None
         # Alone it may fit. Running it again is safe if it is cacheable, or if the user allows retries.
         may_repeat = attempt.job.cacheable or attempt.number <= attempt.job.retry.retries
-        if isinstance(error, OutOfMemory) and may_repeat and self._machine.run_alone(attempt.task):
+        if isinstance(error, OutOfMemory) and may_repeat and self._machine.slots.run_alone(attempt.task):
             return 0.0
         return attempt.job.retry.next_delay(error, attempt.number, chance=urandom(1)[0] / 255)
 

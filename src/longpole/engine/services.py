@@ -86,7 +86,7 @@ class Services:
     def break_stall(self) -> bool:
         """With nothing running: fails the tasks that wait for what services hold. Says whether there were any."""
         machine = self._machine
-        if self._leaving or machine.aside_count or machine.awaits_refill:
+        if self._leaving or machine.aside_count or machine.slots.pool.awaits_refill():
             return False
         names = [live.attempt.name for live in self.live.values()]
         blocked = machine.evict_ready()
@@ -113,7 +113,7 @@ class Services:
             self._stop_doomed()
         else:
             self._run.reporter.send(events.TaskSucceeded(live.attempt.name, live.attempt.duration))
-        self._machine.give_back(task)
+        self._machine.slots.pool.give_back(task)
         self._machine.unblock(live.cleanups)
 
     def _is_in_use(self, task: int) -> bool:

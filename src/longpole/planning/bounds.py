@@ -4,9 +4,9 @@ from itertools import accumulate, compress
 from math import gcd
 from operator import mul
 
-from longpole.core.machine import NEGLIGIBLE_MEMORY
 from longpole.core.order import TICKS_PER_SECOND, remaining_paths
 from longpole.core.resources import rates, totals
+from longpole.core.slots import NEGLIGIBLE_MEMORY
 from longpole.core.topology import longest_lead_ups
 from longpole.planning.simulation import Scenario
 

@@ -311,7 +311,7 @@ class Plan:
         held: dict[int, Mapping[str, float]] = {}
 
         def note(machine: Machine, task: int) -> None:
-            held[task] = machine.held(task) or {"cpu": 1}
+            held[task] = machine.slots.held(task) or {"cpu": 1}
 
         simulate(self._scenario, self.order, self.jobs, note)
         return held

@@ -90,9 +90,9 @@ def simulate(
             heappush(running, finish << _TASK_BITS | task)
             if on_start:
                 on_start(machine, task)
-        while machine.spent:
-            _, name, amount = machine.spent.pop()
-            heappush(refills, (now + machine.rates[name].seconds * TICKS_PER_SECOND, name, amount))
+        while machine.slots.spent:
+            name, amount = machine.slots.spent.pop()
+            heappush(refills, (now + machine.slots.pool.rates[name].seconds * TICKS_PER_SECOND, name, amount))
         if not (running or (refills and machine.has_ready)):
             return Schedule(now, ends, started, sharing.slowed if sharing else {})
         if sharing:
@@ -100,7 +100,7 @@ def simulate(
         now = running[0] >> _TASK_BITS if running else refills[0][0]
         while refills and refills[0][0] <= now:
             now, name, amount = heappop(refills)
-            machine.refill(name, amount)
+            machine.slots.pool.refill(name, amount)
         machine.instant = now
         last_of_instant = now << _TASK_BITS | _TASK_MASK
         while running and running[0] <= last_of_instant:
