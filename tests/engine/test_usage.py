@@ -10,6 +10,7 @@ import pytest
 import longpole
 from longpole.project.hardware import SystemGauges
 from longpole.store.state import Store
+from longpole.views.past_run import PastRun
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a tree be sampled")
 
@@ -45,6 +46,7 @@ def test_each_call_in_a_worker_process_is_measured_by_itself(project):
     ran = project.script("""
         import time, longpole
         from longpole.store.state import Store
+from longpole.views.past_run import PastRun
 
         @longpole.task(executor="process")
         def work(_, megabytes, seconds):
@@ -73,6 +75,10 @@ def test_tasks_that_starve_each_other_are_still_known_to_compute(project):
     with Store(project / ".longpole", "longpole.yaml") as store:
         shares = sorted(timing.cpu for timing in store.history.timings().values())
     assert shares[2] > 0.55, "each got a sixth of a CPU"
+    assert project.run("-j", "6").code == 0
+    with Store(project / ".longpole", "longpole.yaml") as store:
+        past = PastRun(store.last_run()._replace(cpus=1))
+    assert past.predicted.makespan > 0.35, "six tenths of a second of computing have to share that CPU"
 
 
 def test_learnt_memory_is_reserved_but_is_not_what_the_task_asked_for(project):

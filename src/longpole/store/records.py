@@ -25,6 +25,7 @@ class AttemptRecord(NamedTuple):
     traceback: str = ""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    starved_seconds: float = 0.0  # How much longer it took for having to wait for a CPU.
 
 
 class TaskRecord(NamedTuple):

@@ -85,6 +85,7 @@ def replay(run: Run, status: str, facts: Iterable[Fact]) -> RunRecord:
                 traceback=over.traceback,
                 cpu_seconds=over.cpu_seconds,
                 peak_memory=over.peak_memory,
+                starved_seconds=over.starved_seconds,
             )
         elif kind == REUSED:
             for reason, tasks in fact[0].items():

@@ -72,7 +72,7 @@ class PastRun:
         }
         known = sum(map(self.durations.__getitem__, expected))
         is_fair = expected and known >= _MOSTLY_KNOWN * sum(self.durations.values())
-        return self._plan(expected) if is_fair else None
+        return self._plan(expected, from_history=True) if is_fair else None
 
     @cached_property
     def critical_path(self) -> list[str]:
@@ -128,14 +128,16 @@ class PastRun:
     def advice(self) -> str:
         return jobs_advice(self.actual) if self.is_whole else ""
 
-    def _plan(self, seconds: Mapping[str, float]) -> Plan:
+    def _plan(self, seconds: Mapping[str, float], *, from_history: bool = False) -> Plan:
+        """Durations from history leave out waiting for a CPU, so the share of a CPU must too."""
         record = self.record
         history = {}
         for task in self.visible:
             if task.name in seconds:
                 cpu, memory = usage_of(task)
+                starved = sum(each.starved_seconds for each in task.attempts) if from_history else 0.0
                 history[task.name] = Timing(
-                    seconds[task.name], cpu=cpu_share(cpu, self.durations[task.name]), memory=memory
+                    seconds[task.name], cpu=cpu_share(cpu, self.durations[task.name] - starved), memory=memory
                 )
         estimates = Estimator(self.graph, history).estimates()
         policy = record.policy or "auto"  # A run that started no task recorded none.
