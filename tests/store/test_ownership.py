@@ -92,6 +92,23 @@ def test_a_killed_attempts_files_are_its_own_and_later_ones_are_not(project):
     assert left == {"whole": "text", "later": "mine"}
 
 
+@pytest.mark.parametrize("ending", ["true", "false"])
+def test_a_file_that_a_person_adds_during_an_attempt_stays_theirs(project, ending):
+    script = (
+        f"mkdir -p o t; cp in t/moved; mv t o; echo up > up; {project.until('go')}; test -e again || {ending}"
+    )
+    project.tasks({"t": {"run": script, "inputs": ["in"], "outputs": ["o"]}}, ignore=["up", "go"])
+    project.write("in", "1")
+    runner = project.start()
+    project.wait_for("up")
+    project.write("o/notes", "mine")
+    project.write("go", "")
+    runner.wait(30)
+    project.write("again", "")
+    assert run_with(project, "in", "2").code == 0
+    assert (tree(project, "o"), aside(project)) == ({"t/moved": "2", "notes": "mine"}, [])
+
+
 def test_taking_away_a_long_attempts_files_names_the_remedy(project, monkeypatch, capfd):
     import longpole
 

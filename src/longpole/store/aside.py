@@ -19,7 +19,7 @@ def move_aside(state_folder: str, source: str, path: str, *, copy: bool = False)
     make_private(state_folder, shelves := os.path.join(state_folder, ASIDE))
     stamp = os.path.join(shelves, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
     with _choosing:
-        places = (place_on(f"{stamp}-{number}" if number else stamp, path) for number in count())
+        places = (_place_on(f"{stamp}-{number}" if number else stamp, path) for number in count())
         place = next(place for place in places if _is_free(place, shelves))
         os.makedirs(os.path.dirname(place), exist_ok=True)
         try:
@@ -34,7 +34,7 @@ def move_aside(state_folder: str, source: str, path: str, *, copy: bool = False)
     return place
 
 
-def place_on(shelf: str, path: str) -> str:
+def _place_on(shelf: str, path: str) -> str:
     """Where a path goes within a folder. One that leaves the project cannot leave the folder."""
     return os.path.join(shelf, *(_STAND_INS.get(name, name) for name in path.split("/")))
 

@@ -13,6 +13,7 @@ from longpole.store.database import Database, Row, Statement
 from longpole.store.folder import HELD
 
 _ANY_TEXT: Final = "surrogatepass"
+_MOST_NAME_BYTES: Final = 100
 
 
 class Item(NamedTuple):
@@ -97,6 +98,11 @@ class Ownership:
         sql = "SELECT DISTINCT CAST(task AS BLOB) FROM owned WHERE pipeline = ?"
         return {task.decode(errors=_ANY_TEXT) for (task,) in self._database.read(sql, (self.pipeline,))}
 
+    def paths_of(self, task: str) -> set[str]:
+        sql = "SELECT CAST(path AS BLOB) FROM owned WHERE pipeline = ? AND task = ?"
+        rows = self._database.read(sql, (self.pipeline, task.encode(errors=_ANY_TEXT)))
+        return {os.fsdecode(key).partition("//")[2] for (key,) in rows}
+
     def of(self, task: str) -> dict[str, Owned]:
         sql = "SELECT path, data FROM owned WHERE pipeline = ? AND task = ?"
         rows = self._database.read(sql, (self.pipeline, task.encode(errors=_ANY_TEXT)))
@@ -133,9 +139,10 @@ class Ownership:
             (key, os.fsencode(path)) for path in held_paths
         ]
 
-    def shelf(self, task: str) -> str:
-        """The folder that has the task's held files."""
-        return f"{self._database.folder}/{HELD}/{self._task_key(task).hex()}"
+    def held_path(self, task: str, path: str) -> str:
+        """Where the file is kept meanwhile. Its name ends in its own, for a person who looks for it."""
+        name = os.fsdecode(os.fsencode(os.path.basename(path))[-_MOST_NAME_BYTES:])
+        return f"{self._database.folder}/{HELD}/{digest_of((self.pipeline, task, path))[:8].hex()}-{name}"
 
     def _task_key(self, task: str) -> bytes:
         return digest_of((self.pipeline, task))[:8]

@@ -5,9 +5,8 @@ other file is a person's. Own files are taken away as needed; a person's are lef
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
 from typing import Any, NamedTuple
 
@@ -20,7 +19,9 @@ from longpole.cache.outputs.locks import Claim, OutputLocks
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.cache.outputs.own_files import OwnFiles
 from longpole.cache.outputs.restore import restore
+from longpole.cache.outputs.touched import Touched
 from longpole.cache.outputs.workspace import Workspace, describe
+from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
 from longpole.files import effort, paths
 from longpole.files.digests import Stat
@@ -56,7 +57,7 @@ class Outputs:
         self._files = OwnFiles(tree, store, store.ownership(tree.root), mark or "", others, notice)
         self._attempts: dict[str, tuple[OutputAttempt, Workspace]] = {}
         self._made: dict[str, list[str]] = {}  # By the tasks that are not cached.
-        self._failed: set[str] = set()
+        self._failed: dict[str, Files] = {}
         self._locks = None
         if mark and store.database.writable and store.database.locks:
             self._locks = OutputLocks(store.database, store.database.locks, mark, self._settle)
@@ -81,7 +82,7 @@ class Outputs:
         return digest_of_items(item_of(stat, content_of(tree, stat), own=False) for stat in followed)
 
     def drift(self, task: str, files: Files, items: StoredItems) -> Drift:
-        if are_plainly_intact(self._tree, files.outputs, items):
+        if are_plainly_intact(self._files, task, files.outputs, items):
             return INTACT
         return drift_of(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)))
 
@@ -102,7 +103,7 @@ class Outputs:
         workspace = Workspace(
             self._tree, self._store.folder if self._store.database.writable else None, files
         )
-        self._failed.add(task)  # Until it is known to have succeeded.
+        self._failed[task] = files  # Until it is known to have succeeded.
         try:
             try:
                 attempt.prepare()
@@ -124,6 +125,12 @@ class Outputs:
         self._attempts[task] = attempt, workspace
         return workspace.private_root
 
+    def traced(self, task: str, accesses: Accesses) -> None:
+        """After an attempt of a command, however it ended: what its processes were seen to do."""
+        attempt, _ = self._attempts[task]
+        if not (accesses.unseen or attempt.outputs.files.isolated):
+            attempt.traced = accesses
+
     def collect(self, task: str, accesses: Accesses | None = None, *, store_copies: bool = True) -> Made:
         """After an attempt succeeded. Raises `TaskError` if an output is missing or cannot be read."""
         attempt, workspace = self._attempts[task]
@@ -131,11 +138,12 @@ class Outputs:
         try:
             workspace.collect(attempt.make_room)
             root = workspace.private_root or self._tree.root
-            made = self._result(attempt, partial(attempt.succeeded, accesses, root), store_copies)
+            touched = Touched(accesses, root) if accesses and not accesses.unseen else None
+            made = self._result(attempt, touched, store_copies)
             self._files.release(task)
         except OSError as error:
             raise TaskError(f"cannot collect its outputs: {describe(error)}") from None
-        self._failed.discard(task)
+        del self._failed[task]
         if not attempt.cacheable:
             self._made[task] = [item.path for item in made.items if item.own]
         return made
@@ -159,7 +167,7 @@ class Outputs:
             return None
         attempt = OutputAttempt(self._files, DeclaredOutputs(task, files), cacheable=True)
         attempt.adopt()
-        return self._result(attempt, partial(attempt.succeeded, None, self._tree.root), True)
+        return self._result(attempt, None, True)
 
     def owners(self) -> set[str]:
         """The tasks that have own files."""
@@ -196,8 +204,10 @@ class Outputs:
 
     def close(self) -> None:
         """Puts back what the tasks that failed did not make again."""
-        for task in self._failed - self._attempts.keys():
-            self._files.put_back(task)
+        for task in self._failed.keys() - self._attempts.keys():
+            # If another run has taken the task up, they stay held for that one.
+            with suppress(Busy, TaskError), self._locked(task, self._failed[task]):
+                self._files.put_back(task)
         if self._locks:
             self._locks.close(all_ended=not self._attempts)
 
@@ -226,12 +236,12 @@ class Outputs:
     def _result(
         self,
         attempt: OutputAttempt,
-        record: Callable[[Mapping[str, Stat], Callable[[Stat], bytes] | None], list[Item]],
+        touched: Touched | None,
         store_copies: bool,
     ) -> Made:
         present = attempt.scan()
         if not attempt.cacheable:
-            return Made(record(present, None), b"", False)
+            return Made(attempt.succeeded(present, None, None), b"", False)
         size = sum(stat.size for stat in present.values() if S_ISREG(stat.mode) and attempt.has_changed(stat))
         stored = store_copies and self._store.database.writable and size <= self._store.eviction.largest
 
@@ -247,7 +257,7 @@ class Outputs:
                     self._notice(f"'{attempt.outputs.task}' {why}")
             return self._tree.digest(stat)
 
-        items = record(present, read)
+        items = attempt.succeeded(present, touched, read)
         digest = digest_of_items(item for item in items if not attempt.outputs.bookkeeping(item.path))
         return Made(items, digest, stored)
 

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Mapping, Sequence
 from stat import S_ISDIR, S_ISLNK, S_ISREG
-from typing import Final, NamedTuple
+from typing import Final
 
 from longpole.cache.outputs.declared import DeclaredOutputs
 from longpole.cache.outputs.items import behind_link, content_of, item_of, other_names, scan
 from longpole.cache.outputs.own_files import OwnFiles, Survey
+from longpole.cache.outputs.touched import Touched
 from longpole.core.errors import some_names
 from longpole.files.digests import Stat
 from longpole.files.walk import look_at
@@ -19,19 +19,11 @@ from longpole.store.ownership import Item, Origin, Owned
 LONG_SECONDS: Final = 10.0
 
 
-class Touched(NamedTuple):
-    """What an observed attempt did to paths, each resolved to its real folder."""
-
-    read: Collection[str]
-    examined: Collection[str]
-    listed: Collection[str]
-    replaced: Collection[str]  # Whole, without a look at what was there.
-
-
 class OutputAttempt:
     def __init__(self, own_files: OwnFiles, outputs: DeclaredOutputs, *, cacheable: bool) -> None:
         self.outputs = outputs
         self.cacheable = cacheable
+        self.traced: Accesses | None = None  # All that it did, if it is a command and that is known.
         self.own: dict[str, Owned] = {}  # The task's files that are left in place for the attempt.
         self.others: dict[str, Stat] = {}  # All else that is there when it starts.
         self._files = own_files
@@ -39,7 +31,7 @@ class OutputAttempt:
         self._records: dict[str, Owned] = {}
         self._editable: dict[str, Owned] = {}  # Other tasks' own files, which stay so if this one edits them.
         self._followed: dict[str, Stat | None] = {}  # A person's links to folders.
-        self._started = time.monotonic()
+        self._started_ns = time.time_ns()
 
     def prepare(self) -> None:
         """Sees to what is in the way. Only a cacheable task is sure not to want it, so others get to keep it."""
@@ -99,53 +91,65 @@ class OutputAttempt:
     def scan(self) -> dict[str, Stat]:
         """A link that the attempt made or replaced is its output. One that was there is only a way to it."""
         followed = self._followed
-        return scan(
+        present = scan(
             self._tree,
             self.outputs.patterns,
             lambda path: path in followed and followed[path] == self._look(path),
         )
+        if self.traced:
+            self._notice_strangers(self.traced, present)
+        return present
+
+    def _notice_strangers(self, accesses: Accesses, present: Mapping[str, Stat]) -> None:
+        """Tells apart the new files that a traced command did not write, as when a person adds one meanwhile.
+
+        If it made a connection, a daemon may have written them for it. Then they are its own, but as adopted ones
+        unless it wrote none itself.
+        """
+        new = [
+            stat
+            for path, stat in present.items()
+            if not (
+                S_ISDIR(stat.mode) or path in self.others or path in self.own or path in self.outputs.exact
+            )
+        ]
+        touched = Touched(accesses, self._tree.root)
+        strangers = [stat for stat in new if not touched.wrote(stat, self._started_ns)]
+        if not accesses.connected:
+            self.others.update((stat.path, stat) for stat in strangers)
+        elif len(strangers) < len(new):
+            self.own.update(
+                (s.path, self._files.record_of(self.outputs, s, Origin.ADOPTED)) for s in strangers
+            )
 
     def succeeded(
-        self,
-        accesses: Accesses | None,
-        root: str,
-        present: Mapping[str, Stat],
-        read: Callable[[Stat], bytes] | None,
+        self, present: Mapping[str, Stat], touched: Touched | None, read: Callable[[Stat], bytes] | None
     ) -> list[Item]:
         """Records its own files, and returns its result. `read` digests an own file; without it none is read."""
         outputs, tree = self.outputs, self._tree
-        touched = _touched(accesses, root) if accesses and not accesses.unseen and self.others else None
-        real = _resolver(root)
         items: list[Item] = []
         records: dict[str, Owned | None] = {}
         for path, stat in present.items():
-            if self._is_own(stat) or (
-                self.has_changed(stat) and touched and self._replaced(path, touched, real)
-            ):
+            if self._is_own(stat) or (touched and self._is_replaced(stat, touched)):
                 content = read(stat) if read and S_ISREG(stat.mode) else os.fsencode(stat.link)
                 records[path] = self._files.record_of(outputs, stat, self._origin(stat, Origin.MADE), content)
                 items.append(item_of(stat, content, own=True))
                 if read and S_ISLNK(stat.mode) and path in outputs.exact:
                     items.append(behind_link(tree, path))
-            elif self._is_relied_on(stat, touched, real):
+            elif self._is_relied_on(stat, touched):
                 items.append(item_of(stat, content_of(tree, stat) if read else b"", own=False))
         if touched and read:
             sources = {
-                os.path.dirname(item.path)
-                for item in items
-                if not item.own and real(item.path) in touched.read
+                os.path.dirname(item.path) for item in items if not item.own and touched.read(item.path)
             }
             known = records.keys() | self._editable.keys()
-            items += [
-                other_names(tree, folder, known)
-                for folder in sources
-                if folder in present and os.path.realpath(os.path.join(root, folder)) in touched.listed
-            ]
+            listed = (folder for folder in sources if folder in present and touched.listed(folder))
+            items += [other_names(tree, folder, known) for folder in listed]
         self._record(records)
         return sorted(items)
 
     def failed(self) -> None:
-        is_late = time.monotonic() - self._started >= LONG_SECONDS
+        is_late = time.time_ns() - self._started_ns >= LONG_SECONDS * 1e9
         origin = Origin.FAILED_LATE if is_late else Origin.FAILED
         records: dict[str, Owned | None] = {}
         for path, stat in self.scan().items():
@@ -193,10 +197,11 @@ class OutputAttempt:
         was = self.others.get(stat.path)
         return was is None or (not S_ISDIR(stat.mode) and was.fingerprint != stat.fingerprint)
 
-    def _replaced(self, path: str, touched: Touched, real: Callable[[str], str]) -> bool:
-        return real(path) in touched.replaced and not self.outputs.is_in_place(path)
+    def _is_replaced(self, stat: Stat, touched: Touched) -> bool:
+        path = stat.path
+        return self.has_changed(stat) and touched.replaced_whole(path) and not self.outputs.is_in_place(path)
 
-    def _is_relied_on(self, stat: Stat, touched: Touched | None, real: Callable[[str], str]) -> bool:
+    def _is_relied_on(self, stat: Stat, touched: Touched | None) -> bool:
         """Whether a clean run might give another result without this file of somebody else's."""
         path = stat.path
         if self.outputs.bookkeeping(path):
@@ -205,7 +210,7 @@ class OutputAttempt:
             return path in self.outputs.exact or not stat.size
         if self.has_changed(stat) or self.outputs.is_in_place(path) or path in self.outputs.exact:
             return True
-        return real(path) in touched.examined if touched else path not in self._editable
+        return touched.used(path) if touched else path not in self._editable
 
     def _origin(self, stat: Stat, otherwise: Origin) -> int:
         """A file that was adopted may still have a person's bytes in it after the attempt."""
@@ -226,28 +231,3 @@ class OutputAttempt:
 
     def _look(self, path: str) -> Stat | None:
         return look_at(self._tree.full_path(path), path, False)
-
-
-def _resolver(root: str) -> Callable[[str], str]:
-    real_folder = cache(os.path.realpath)
-
-    def real(path: str) -> str:
-        folder, name = os.path.split(os.path.join(root, path))
-        return os.path.join(real_folder(folder), name)
-
-    return real
-
-
-def _touched(accesses: Accesses, root: str) -> Touched:
-    real = _resolver(root)
-
-    def resolved(*groups: Iterable[str]) -> set[str]:
-        return {real(path) for group in groups for path in group}
-
-    read = resolved(accesses.read, accesses.executed)
-    replaced = (
-        resolved(accesses.replaced, accesses.removed) - read - resolved(accesses.edited - accesses.replaced)
-    )
-    return Touched(
-        read, read | resolved(accesses.examined), set(map(os.path.realpath, accesses.listed)), replaced
-    )

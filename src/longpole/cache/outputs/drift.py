@@ -21,17 +21,25 @@ class Drift(NamedTuple):
 INTACT: Final = Drift()
 
 
-def are_plainly_intact(tree: Tree, patterns: Sequence[str], items: Sequence[Sequence[Any]]) -> bool:
-    """Most outputs are files that are named one by one. They can have no leftovers, so no record is read."""
-    if len(items) != len(patterns):
-        return False
+def are_plainly_intact(
+    files: OwnFiles, task: str, patterns: Sequence[str], items: Sequence[Sequence[Any]]
+) -> bool:
+    """The usual case, in which no record has to be read: each item is as it was, and the task has no others."""
+    tree, are_named = files.tree, len(items) == len(patterns)
+    if not are_named:
+        effort.spend(len(items) * effort.FILE_COST)
     for path, mode, size, content, _ in items:
-        stat = tree.stat(path, follow=False)
-        if not (stat and stat.mode == mode and stat.size == size and S_ISREG(mode) and path in patterns):
+        if not ((stat := tree.stat(path, follow=False)) and stat.mode == mode):
             return False
-        if tree.digest(stat) != content:
+        if S_ISREG(mode):
+            if stat.size != size or tree.digest(stat) != content:
+                return False
+            are_named = are_named and path in patterns
+        elif os.fsencode(stat.link) == content:
+            are_named = False
+        else:
             return False
-    return True
+    return are_named or files.records.paths_of(task) <= {item[0] for item in items}
 
 
 def drift_of(files: OwnFiles, outputs: DeclaredOutputs, wanted: Sequence[Item]) -> Drift:

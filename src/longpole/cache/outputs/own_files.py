@@ -20,8 +20,8 @@ from longpole.files.digests import Stat
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.files.walk import look_at
-from longpole.store.aside import move_aside, place_on
-from longpole.store.folder import make_private
+from longpole.store.aside import move_aside
+from longpole.store.folder import make_private, remove_file
 from longpole.store.locks import lock_number
 from longpole.store.ownership import Item, Origin, Owned, Ownership
 from longpole.store.state import Store
@@ -110,20 +110,18 @@ class OwnFiles:
             return
         full_path = self.tree.full_path
         held = {path: record for path, record in own.items() if hold and not _has_failed(record)}
-        for path in (
-            self.records.held(task) if held else ()
-        ):  # What has been held longer is the last good one.
-            held.pop(path, None)
+        if held:  # What has been held longer is the last good one.
+            held = {path: held[path] for path in held.keys() - self.records.held(task).keys()}
         if held and not self.records.update({}, self.records.holding(task, held)):
             held = {}
         folders = sorted((path for path in own if S_ISDIR(own[path].mode)), reverse=True)
         for folder in reversed(folders):
             if (mode := os.lstat(full_path(folder)).st_mode) & S_IRWXU != S_IRWXU:
                 os.chmod(full_path(folder), mode | S_IRWXU)
-        unsafe, shelf = [], self.records.shelf(task)
+        unsafe = []
         for path, record in own.items():
             effort.spend(effort.FILE_COST)
-            if S_ISDIR(record.mode) or (path in held and self._hold(path, shelf)):
+            if S_ISDIR(record.mode) or (path in held and self._hold(task, path)):
                 continue
             if self._can_be_made_again(task, record):
                 os.unlink(full_path(path))
@@ -132,11 +130,12 @@ class OwnFiles:
         self.set_aside(unsafe, f"'{task}' replaces it, and it has no other copy")
         for folder in folders:
             _remove_if_empty(full_path(folder))
-        self.records.update(dict.fromkeys(own))
+        if not hold:  # Otherwise an attempt follows, whose end sees to the records.
+            self.records.update(dict.fromkeys(own))
 
     def put_back(self, task: str) -> None:
         """After a failure: returns the held files that nothing has taken the place of."""
-        shelf, returned, full_path = self.records.shelf(task), {}, self.tree.full_path
+        returned, full_path = {}, self.tree.full_path
         for path, record in sorted(self.records.held(task).items()):
             if os.path.lexists(full_path(path)):
                 continue
@@ -145,7 +144,7 @@ class OwnFiles:
                 if S_ISDIR(record.mode):
                     os.mkdir(full_path(path), S_IMODE(record.mode) | S_IRWXU)
                 else:
-                    shutil.move(place_on(shelf, path), full_path(path))
+                    shutil.move(self.records.held_path(task, path), full_path(path))
             except OSError:  # It stays held, if it ever got there.
                 continue
             returned[path] = self._after_move(path, record)
@@ -154,26 +153,27 @@ class OwnFiles:
 
     def held_copy(self, task: str, held: Mapping[str, Owned], path: str, content: bytes) -> str | None:
         """Where these contents are held for the path, if they are."""
-        place = place_on(self.records.shelf(task), path)
+        place = self.records.held_path(task, path)
         return place if path in held and held[path].content == content and os.path.isfile(place) else None
 
     def release(self, task: str) -> None:
         """After a success: lets go of the held files, apart from those that may be the only copy."""
         if not (held := self.records.held(task)):
             return
-        shelf = self.records.shelf(task)
-        places = {
+        places = {path: self.records.held_path(task, path) for path in held if not S_ISDIR(held[path].mode)}
+        unsafe = {
             path: place
-            for path, record in held.items()
-            if not (S_ISDIR(record.mode) or self._can_be_made_again(task, record))
-            and os.path.lexists(place := place_on(shelf, path))
+            for path, place in places.items()
+            if not self._can_be_made_again(task, held[path])
+            and os.path.lexists(place)
             and not is_same_file(place, self.tree.full_path(path))
         }
         try:
-            self._set_aside(places, f"'{task}' did not make it again")
+            self._set_aside(unsafe, f"'{task}' did not make it again")
         except OSError:
             return  # They stay held.
-        shutil.rmtree(shelf, ignore_errors=True)
+        for place in places.values():
+            remove_file(place)
         self.records.update({}, self.records.releasing(task, held))
 
     def orphans(self, tasks: Iterable[str]) -> dict[str, Owned]:
@@ -211,21 +211,17 @@ class OwnFiles:
 
     def keep_for_other_runs(self, survey: Survey) -> None:
         """Before they are overwritten, stores the files that a live run's uncached task made."""
-        unread = [
-            path for path, record in survey.own.items() if not record.content and record.run != self.mark
-        ]
-        makers = {
-            (survey.own[path].run, survey.own[path].task)
-            for path in unread
-            if not S_ISDIR(survey.own[path].mode)
-        }
-        for run, task in makers:
-            stats = [
-                survey.present[path]
-                for path, record in survey.own.items()
-                if (record.run, record.task) == (run, task)
-            ]
-            if self._is_alive(run) and sum(stat.size for stat in stats) <= self.store.eviction.largest:
+        made: dict[tuple[str, str], list[Stat]] = {}
+        for path, record in survey.own.items():
+            if record.run != self.mark:
+                made.setdefault((record.run, record.task), []).append(survey.present[path])
+        for (run, task), stats in made.items():
+            is_unread = any(S_ISREG(stat.mode) and not survey.own[stat.path].content for stat in stats)
+            if (
+                is_unread
+                and self._is_alive(run)
+                and sum(stat.size for stat in stats) <= self.store.eviction.largest
+            ):
                 with suppress(OSError):
                     items = [item_of(stat, self._stored(stat), own=True) for stat in stats]
                     self.store.memo(_REPLACED).put(digest_of((run, task)), items)
@@ -271,8 +267,8 @@ class OwnFiles:
         locks = self.store.database.locks
         return bool(run and locks and locks.is_held(lock_number(run)))
 
-    def _hold(self, path: str, shelf: str) -> bool:
-        place = place_on(shelf, path)
+    def _hold(self, task: str, path: str) -> bool:
+        place = self.records.held_path(task, path)
         try:
             if not os.path.isdir(folder := os.path.dirname(place)):
                 make_private(self.store.folder, folder)
