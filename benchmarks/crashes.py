@@ -4,7 +4,9 @@
 
 Each trial builds a random pipeline in a new folder, and kills it again and again until a run gets to the end.
 After each kill no task may be left alive, and no task that was reported as finished may ever run again. The final
-outputs must equal those of a clean run, and nothing may have to be repaired.
+outputs must equal those of a clean run, and nothing may have to be repaired. Cacheable tasks append to their files
+and leave scratch files in their folders, so an attempt that does not start clean shows. After each kill a person
+puts a note in an output folder, which must end up there or in `aside/`.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from pathlib import Path
 LONGPOLE = [sys.executable, "-m", "longpole", "run", "--json", "-j", "3"]
 TASKS = 14
 MOST_KILLS_A_TRIAL = 4
+NOTE = "note-"
 
 
 def make_project(root: Path, chance: random.Random) -> None:
@@ -35,17 +38,25 @@ def make_project(root: Path, chance: random.Random) -> None:
         needs = [f"t{earlier}" for earlier in chance.sample(range(number), min(number, chance.randint(0, 2)))]
         sources = " ".join(["source", *(f"out/{need}" for need in needs)])
         out, pause = f"out/t{number}", chance.choice(["true", "sleep 0.01", "sleep 0.03"])
-        tasks[f"t{number}"] = {
+        finish = f"{pause}; cat {sources} | cksum >> {out}"
+        task = tasks[f"t{number}"] = {
             "needs": needs,
-            "run": f"echo {number} > {out}; {pause}; cat {sources} | cksum >> {out}",
+            "run": f"echo {number} > {out}; {finish}",
             "outputs": [out],
-            **({"inputs": ["source"]} if chance.random() < 0.5 else {}),
         }
+        if chance.random() < 0.6:
+            scratch = f"{out}.d/$$"
+            task["run"] = (
+                f"mkdir -p {out}.d; touch {scratch}; echo {number} >> {out}; {finish}; mv {scratch} {out}.d/done"
+            )
+            task |= {"inputs": ["source"], "outputs": [out, f"{out}.d"]}
     for task in tasks.values():
         task["run"] = "echo $$ >> pids; " + task["run"]
     root.mkdir()
     (root / "source").write_text("text\n")
-    (root / "longpole.yaml").write_text(json.dumps({"default": list(tasks), "tasks": tasks}))
+    (root / "longpole.yaml").write_text(
+        json.dumps({"default": list(tasks), "ignore": ["pids"], "tasks": tasks})
+    )
 
 
 def run(root: Path, words: list[str], kill_after: float | None = None) -> tuple[int, list[dict], str]:
@@ -59,7 +70,7 @@ def run(root: Path, words: list[str], kill_after: float | None = None) -> tuple[
     return process.returncode, [json.loads(line) for line in out.split("\n")[:-1]], err
 
 
-def orphans(root: Path) -> list[str]:
+def survivors(root: Path) -> list[str]:
     """Tasks that are still alive two seconds from now."""
     pids = (root / "pids").read_text().split() if (root / "pids").exists() else []
     (root / "pids").unlink(missing_ok=True)
@@ -75,7 +86,8 @@ def orphans(root: Path) -> list[str]:
 
 
 def outputs(root: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in root.glob("out/*")}
+    found = (path for path in root.glob("out/**/*") if path.is_file() and not path.name.startswith(NOTE))
+    return {str(path.relative_to(root)): path.read_bytes() for path in found}
 
 
 def trial(folder: Path, seed: int) -> tuple[int, list[str]]:
@@ -90,6 +102,7 @@ def trial(folder: Path, seed: int) -> tuple[int, list[str]]:
         return 0, [f"the clean run failed: {err}"]
 
     chance, kills, faults, finished, words = random.Random(~seed), 0, [], set(), []
+    notes = []
     while True:
         moment = chance.uniform(0, seconds) if kills < MOST_KILLS_A_TRIAL else None
         code, events, err = run(crashed, words, moment)
@@ -100,14 +113,22 @@ def trial(folder: Path, seed: int) -> tuple[int, list[str]]:
             return kills, [*faults, f"exit status {code}: {err}"]
         if code < 0:
             kills += 1
-            if left := orphans(crashed):
-                faults.append(f"orphans: {left}")
+            if left := survivors(crashed):
+                faults.append(f"processes left: {left}")
+            if folders := sorted(crashed.glob("out/*.d")):
+                notes.append(f"{NOTE}{kills}")
+                (chance.choice(folders) / notes[-1]).write_text("by hand")
         if events:  # A run that was killed before it began leaves nothing to resume.
             words = ["--resume"]
         if code == 0:
             break
     if outputs(crashed) != outputs(clean):
         faults.append("the outputs differ from a clean run's")
+    kept = {
+        path.name for folder in ("out", ".longpole/aside") for path in (crashed / folder).rglob(NOTE + "*")
+    }
+    if lost := set(notes) - kept:
+        faults.append(f"a person's files are lost: {sorted(lost)}")
     return kills, faults
 
 

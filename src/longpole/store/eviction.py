@@ -59,6 +59,7 @@ class Eviction:
         """How many results there are, and the bytes that count against the cap."""
         sql = "SELECT count(*), total(length(data)) + (SELECT total(length(data)) FROM digest_sets) FROM results"
         count, row_bytes = next(iter(self._database.read(sql)), (0, 0))
+        count += len(self._database.read(_NOT_YET_REUSED))
         return count, int(row_bytes) + sum(_size(path) for path, _ in self._blobs.files())
 
     def prune(self, most_bytes: int, unused_since: float, is_alone: Callable[[], bool]) -> tuple[int, int]:
