@@ -4,9 +4,9 @@
 
 Each trial builds a random pipeline in a new folder, and kills it again and again until a run gets to the end.
 After each kill no task may be left alive, and no task that was reported as finished may ever run again. The final
-outputs must equal those of a clean run, and nothing may have to be repaired. Cacheable tasks append to their files
-and leave scratch files in their folders, so an attempt that does not start clean shows. After each kill a person
-puts a note in an output folder, which must end up there or in `aside/`.
+outputs must equal those of a clean run, and nothing may have to be repaired. Cacheable tasks append to their
+files and leave scratch files in their folders, so an attempt that does not start clean shows. After each kill a
+person puts a note in an output folder, which must end up there or in `aside/`.
 """
 
 import argparse

@@ -11,6 +11,7 @@ from pathlib import Path
 import cluster
 import commands
 import functions
+import linked_packages
 import machine
 import observation
 import pipelines
@@ -23,6 +24,7 @@ def main():
     benchmarks = {benchmark.__name__: benchmark for benchmark in functions.BENCHMARKS + commands.BENCHMARKS}
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
     benchmarks |= {"observation": observation.observation}
+    benchmarks |= {"linked_packages": linked_packages.linked_packages}
     benchmarks |= {"samples": samples.samples}
     benchmarks |= {"compiling": pipelines.compiling}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}

@@ -51,7 +51,7 @@ def test_a_folder_has_no_leftovers_and_keeps_what_a_person_adds(project, observe
 
 
 def test_an_attempt_starts_without_its_files_and_folders(project):
-    script = "mkdir out out/empty; cat in >> out/log; chmod 555 out"
+    script = "mkdir out out/empty; mkfifo out/pipe; cat in >> out/log; chmod 555 out"
     project.tasks({"t": {"run": script, "inputs": ["in"], "outputs": ["out"]}})
     assert [run_with(project, "in", text).code for text in "121"] == [0, 0, 0]
     assert tree(project, "out") == {"log": "1"} and (project / "out/empty").is_dir()
@@ -146,6 +146,18 @@ def test_unknown_and_edited_outputs_go_aside_once(project, cacheable):
         assert project.read("out") == text
     project.cli("cache", "prune", "--max-size", "0")
     assert aside(project) == ["edited before 2", "edited before 3", "unknown"]
+
+
+def test_what_a_service_writes_while_it_is_up_is_its_own(project):
+    serve = f"echo up > log; {project.until('asked')}; rm asked; echo answered >> log; sleep 60"
+    ask = "touch asked; until grep -q answered log; do sleep 0.01; done"
+    project.tasks(
+        {
+            "server": {"run": serve, "ready": "test $(cat log | wc -l) = 1", "outputs": ["log"]},
+            "ask": {"needs": ["server"], "run": ask},
+        }
+    )
+    assert [project.run("ask").code for _ in range(2)] == [0, 0] and not aside(project)
 
 
 def test_what_git_holds_needs_no_copy_unless_git_only_thinks_so(project):

@@ -124,8 +124,8 @@ class StoreRebuilder:
         self._tree.forget()
         is_saved = False
         try:
-            if execution.accesses and attempt.job.files is not None and attempt.job.is_command:
-                self._outputs.traced(attempt.name, execution.accesses)
+            if attempt.job.files is not None and attempt.job.is_command:
+                self._outputs.ran(attempt.name, execution.accesses, execution.left_processes)
             if execution.error is None:
                 self._saver.succeeded(attempt, execution)
                 is_saved = True

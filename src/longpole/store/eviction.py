@@ -16,6 +16,7 @@ from longpole.files.packing import unpack
 from longpole.store.blobs import Blobs
 from longpole.store.carried import Carried
 from longpole.store.database import Database, Statement
+from longpole.store.digest_table import StoredDigests
 from longpole.store.notes import Notes
 from longpole.store.ownership import Item
 from longpole.store.results import Result, Results
@@ -90,6 +91,7 @@ class Eviction:
             ("DELETE FROM latest WHERE id NOT IN (SELECT id FROM results)", [()]),
             ("DELETE FROM digest_sets WHERE id = ?", [(id,) for id in sets.keys() - plan.kept]),
             self._notes.put("blob bytes", blob_bytes),
+            *StoredDigests(self._database).pruning(),
         ]
         self._database.write(statements)
         return plan.touched, max(before - self.measure()[1], 0)

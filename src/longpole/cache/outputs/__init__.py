@@ -57,6 +57,7 @@ class Outputs:
         self._files = OwnFiles(tree, store, store.ownership(tree.root), mark or "", others, notice)
         self._attempts: dict[str, tuple[OutputAttempt, Workspace]] = {}
         self._made: dict[str, list[str]] = {}  # By the tasks that are not cached.
+        self._still_writing: list[str] = []  # Services, and other tasks that left processes.
         self._failed: dict[str, Files] = {}
         self._locks = None
         if mark and store.database.writable and store.database.locks:
@@ -125,11 +126,13 @@ class Outputs:
         self._attempts[task] = attempt, workspace
         return workspace.private_root
 
-    def traced(self, task: str, accesses: Accesses) -> None:
-        """After an attempt of a command, however it ended: what its processes were seen to do."""
+    def ran(self, task: str, accesses: Accesses | None, left_processes: bool) -> None:
+        """After an attempt of a command, however it ended: what is known of its processes."""
         attempt, _ = self._attempts[task]
-        if not (accesses.unseen or attempt.outputs.files.isolated):
+        if accesses and not (accesses.unseen or attempt.outputs.files.isolated):
             attempt.traced = accesses
+        if left_processes:
+            self._still_writing.append(task)
 
     def collect(self, task: str, accesses: Accesses | None = None, *, store_copies: bool = True) -> Made:
         """After an attempt succeeded. Raises `TaskError` if an output is missing or cannot be read."""
@@ -204,6 +207,7 @@ class Outputs:
 
     def close(self) -> None:
         """Puts back what the tasks that failed did not make again."""
+        self._files.refresh([path for task in self._still_writing for path in self._made.get(task, ())])
         for task in self._failed.keys() - self._attempts.keys():
             # If another run has taken the task up, they stay held for that one.
             with suppress(Busy, TaskError), self._locked(task, self._failed[task]):

@@ -129,7 +129,8 @@ class OwnFiles:
                 unsafe.append(path)
         self.set_aside(unsafe, f"'{task}' replaces it, and it has no other copy")
         for folder in folders:
-            _remove_if_empty(full_path(folder))
+            if not _remove_if_empty(full_path(folder)):
+                _remove_with_sockets(full_path(folder))
         if not hold:  # Otherwise an attempt follows, whose end sees to the records.
             self.records.update(dict.fromkeys(own))
 
@@ -208,6 +209,20 @@ class OwnFiles:
         for folder in sorted({os.path.dirname(path) for path in orphans}, reverse=True):
             while folder and folder not in staying and _remove_if_empty(self.tree.full_path(folder)):
                 folder = os.path.dirname(folder)
+
+    def refresh(self, found: Sequence[str]) -> None:
+        """Takes whatever has happened to these own files for the doing of their task."""
+        records = self.records.under(list(map(paths.escape, found)))
+        stats = {
+            path: look_at(self.tree.full_path(path), path, False) for path in records.keys() & set(found)
+        }
+        self.records.update(
+            {
+                path: records[path]._replace(fingerprint=stat.fingerprint)
+                for path, stat in stats.items()
+                if stat and records[path].run == self.mark
+            }
+        )
 
     def keep_for_other_runs(self, survey: Survey) -> None:
         """Before they are overwritten, stores the files that a live run's uncached task made."""
@@ -308,6 +323,16 @@ def _is_link(record: Owned | None) -> bool:
 
 def _has_failed(record: Owned) -> bool:
     return record.origin in (Origin.FAILED, Origin.FAILED_LATE)
+
+
+def _remove_with_sockets(folder: str) -> None:
+    """Sockets and pipes hold no bytes, and have no records."""
+    with suppress(OSError):
+        entries = list(os.scandir(folder))
+        if not any(entry.is_symlink() or entry.is_file() or entry.is_dir() for entry in entries):
+            for entry in entries:
+                os.unlink(entry)
+            os.rmdir(folder)
 
 
 def _remove_if_empty(folder: str) -> bool:
