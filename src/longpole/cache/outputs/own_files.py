@@ -85,10 +85,11 @@ class OwnFiles:
             return False
         if S_ISDIR(stat.mode):
             return not stat.link
+        if not record.content:  # A new ctime alone is most likely a hard link, or a change of permissions.
+            size, mtime, _, inode = record.fingerprint or (None,) * 4
+            return (stat.size, stat.mtime, stat.inode) == (size, mtime, inode)
         try:
-            return stat.fingerprint == record.fingerprint or (
-                bool(record.content) and content_of(self.tree, stat) == record.content
-            )
+            return stat.fingerprint == record.fingerprint or content_of(self.tree, stat) == record.content
         except OSError:
             return False
 
