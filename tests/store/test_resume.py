@@ -161,17 +161,15 @@ def test_projects_that_share_a_state_folder_do_not_resume_each_others_work(proje
 
 
 def test_a_result_is_not_cached_if_another_run_replaced_what_it_needed(project):
-    use = f"echo up > up; {project.until('go')}; cp made used"
+    """Any other run would wait, but one that the task itself starts may do so."""
+    use = f"test -e again || {sys.executable} -m longpole run make n=2; cp made used"
     tasks = {
         "make": {"run": 'echo "$n" > made', "inputs": [], "outputs": ["made"]},
         "use": {"needs": ["make"], "run": use, "inputs": [], "outputs": ["used"]},
     }
-    project.tasks(tasks, params={"n": 1})
-    first = project.start()
-    project.wait_for("up")
-    project.run("make", "n=2")
-    project.write("go", "")
-    assert first.wait(30) == 0 and project.read("used") == "2\n"
+    project.tasks(tasks, params={"n": 1}, ignore=["again"], observe=False)
+    assert "the outputs of 'make' changed" in project.run().stderr and project.read("used") == "2\n"
+    project.write("again", "")
     project.run()
     assert project.read("used") == "1\n"
 

@@ -1,13 +1,12 @@
 """Keeps files that are in the way and may exist nowhere else. Nothing here is ever evicted."""
 
 import os
-import shutil
 import threading
 import time
 from itertools import count
 from typing import Final
 
-from longpole.store.folder import ASIDE, make_private
+from longpole.store.folder import ASIDE, make_private, move
 
 _STAND_INS: Final = {"": "_root_", os.pardir: "_parent_"}
 
@@ -24,9 +23,11 @@ def move_aside(state_folder: str, source: str, path: str, *, copy: bool = False)
         os.makedirs(os.path.dirname(place), exist_ok=True)
         try:
             if copy:
+                import shutil
+
                 shutil.copy2(source, place, follow_symlinks=False)
             else:
-                shutil.move(source, place)
+                move(source, place)
         except OSError:
             if os.path.isfile(source) and os.path.lexists(place):  # Half a copy would pass for the file.
                 os.unlink(place)

@@ -1,5 +1,6 @@
 """The state folder itself: private, ignored by git, and perhaps on a network."""
 
+import errno
 import os
 from contextlib import suppress
 from typing import Final
@@ -45,6 +46,18 @@ def remove_file(path: str) -> None:
     """Housekeeping never fails a run: what cannot be removed now is tried again later."""
     with suppress(OSError):
         os.unlink(path)
+
+
+def move(source: str, place: str) -> None:
+    """Renames a file, link or folder, or copies it to another file system."""
+    try:
+        os.rename(source, place)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        import shutil
+
+        shutil.move(source, place)
 
 
 def names_in(folder: str) -> list[str]:

@@ -5,7 +5,6 @@ to go is moved to `aside/`.
 """
 
 import os
-import shutil
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
@@ -21,7 +20,7 @@ from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.files.walk import look_at
 from longpole.store.aside import move_aside
-from longpole.store.folder import make_private, remove_file
+from longpole.store.folder import make_private, move, remove_file
 from longpole.store.locks import lock_number
 from longpole.store.ownership import Item, Origin, Owned, Ownership
 from longpole.store.state import Store
@@ -146,7 +145,7 @@ class OwnFiles:
                 if S_ISDIR(record.mode):
                     os.mkdir(full_path(path), S_IMODE(record.mode) | S_IRWXU)
                 else:
-                    shutil.move(self.records.held_path(task, path), full_path(path))
+                    move(self.records.held_path(task, path), full_path(path))
             except OSError:  # It stays held, if it ever got there.
                 continue
             returned[path] = self._after_move(path, record)
@@ -290,7 +289,7 @@ class OwnFiles:
                 make_private(self.store.folder, folder)
             if os.path.lexists(place):  # Its record is lost, so it may be the only copy.
                 self._set_aside({path: place}, "it was held for a task that is no longer known")
-            shutil.move(self.tree.full_path(path), place)
+            move(self.tree.full_path(path), place)
         except OSError:
             return False
         return True

@@ -1,7 +1,6 @@
 """Makes a task's own files those of a stored result, and leaves a person's alone unless they are in the way."""
 
 import os
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from stat import S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final
@@ -11,6 +10,7 @@ from longpole.cache.outputs.drift import has_contents, intact_bookkeeping
 from longpole.cache.outputs.own_files import OwnFiles, Survey
 from longpole.files.digests import EMPTY, Stat, hash_file
 from longpole.files.walk import look_at
+from longpole.store.folder import move
 from longpole.store.ownership import Item, Origin, Owned
 
 _PERMISSIONS: Final = (
@@ -120,7 +120,7 @@ def _write(files: OwnFiles, item: Item, held_copy: str | None) -> None:
     elif S_ISLNK(item.mode):
         os.symlink(item.content, place)
     elif held_copy:
-        shutil.move(held_copy, place)
+        move(held_copy, place)
     else:
         descriptor = os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:

@@ -1,6 +1,5 @@
 """The place that an attempt writes its outputs to: the project, or for an isolated task a private copy."""
 
-import errno
 import os
 from collections.abc import Callable, Iterable, Sequence
 from stat import S_IMODE, S_IRWXU, S_ISDIR
@@ -12,7 +11,7 @@ from longpole.files import paths
 from longpole.files.tree import Tree
 from longpole.files.walk import walk
 from longpole.model.spec import Files
-from longpole.store.folder import prepare_folder
+from longpole.store.folder import move, prepare_folder
 
 if TYPE_CHECKING:
     from longpole.executors.command.isolation import PrivateCopy
@@ -113,11 +112,5 @@ def _exists(root: str, pattern: str) -> bool:
 def _move(new: str, place: str) -> None:
     """No reader sees half a file, even if the copy is on another file system."""
     os.makedirs(folder := os.path.dirname(place), exist_ok=True)
-    try:
-        os.replace(new, place)
-    except OSError as error:
-        if error.errno != errno.EXDEV:
-            raise
-        import shutil
-
-        os.replace(shutil.move(new, f"{folder}/.longpole-{os.urandom(8).hex()}"), place)
+    move(new, staged := f"{folder}/.longpole-{os.urandom(8).hex()}")
+    os.replace(staged, place)
