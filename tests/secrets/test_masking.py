@@ -3,13 +3,14 @@ import random
 import pytest
 
 from longpole.secrets.output import OutputMask
-from longpole.secrets.values import Secrets
+from longpole.secrets.values import SecretValues
+from longpole.secrets.variables import SecretVariables
 
 LONG = "hunter2-hunter2"
 
 
 def knowing(*values):
-    secrets = Secrets()
+    secrets = SecretValues()
     for value in values:
         secrets.add(value)
     return secrets
@@ -31,18 +32,19 @@ def shown(secrets, *pieces):
         ("DB_PASSWORD", "postgres", False),
     ],
 )
-def test_what_is_secret(name, value, is_secret):
-    secrets = Secrets(["PIN", "!PAD_TOKEN"], [b"env: {DB_PASSWORD: postgres}"])
+def test_what_is_secret(tmp_path, name, value, is_secret):
+    (tmp_path / "file").write_text("env: {DB_PASSWORD: postgres}")
+    secrets = SecretVariables(["PIN", "!PAD_TOKEN"], [tmp_path / "file"])
     assert secrets.is_secret(name, value) is is_secret
 
 
 @pytest.mark.parametrize("printed", ["it's a/b c", "it'\\''s a/b c", "it%27s%20a%2Fb%20c"])
 def test_a_secret_is_masked_as_programs_quote_it(printed):
-    assert knowing("it's a/b c").mask(f"<{printed}>") == "<***>"
+    assert knowing("it's a/b c").all.mask(f"<{printed}>") == "<***>"
 
 
 def test_a_secret_that_holds_another_goes_whole():
-    assert knowing(LONG, f"{LONG}-more").mask(f"{LONG}-more {LONG}") == "*** ***"
+    assert knowing(LONG, f"{LONG}-more").all.mask(f"{LONG}-more {LONG}") == "*** ***"
 
 
 def test_a_secret_of_several_lines_is_masked_however_the_lines_arrive():
@@ -64,9 +66,8 @@ def test_a_secret_is_masked_across_the_break_in_a_long_line():
 
 def test_add_mask_covers_its_own_trace():
     trace = b"+ echo '::add-mask::a b'\n::add-mask::a b\ngot a b\n"
-    assert shown(Secrets(), trace) == b"+ echo '::add-mask::***'\n::add-mask::***\ngot ***\n"
+    assert shown(SecretValues(), trace) == b"+ echo '::add-mask::***'\n::add-mask::***\ngot ***\n"
 
 
-def test_a_secret_is_found_across_the_reads_of_a_file(tmp_path):
-    (tmp_path / "out").write_bytes(b"x" * (2**20 - 4) + LONG.encode())
-    assert knowing(LONG, "another-secret").in_file(tmp_path / "out") == {LONG}
+def test_a_secret_is_found_across_reads():
+    assert knowing(LONG, "another-secret").found_in([b"x hunter", b"2-", b"hunter2 x"]) == {LONG}

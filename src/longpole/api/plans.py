@@ -1,10 +1,19 @@
 """`plan`, for Python programs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, cast
 
-from longpole.api.sources import Folder, Nodes, Resources, capacities_of, flatten, names_of, open_store
+from longpole.api.sources import (
+    Folder,
+    Nodes,
+    Resources,
+    capacities_of,
+    flatten,
+    names_of,
+    open_store,
+    secrets_of,
+)
 from longpole.core.errors import UsageError
 from longpole.core.graph import Graph
 from longpole.frontends.python.compiler import NodeProgram
@@ -43,6 +52,7 @@ def plan(
     resources: Resources | None = None,
     store: Folder | None = None,
     what_if: Mapping[str, Duration] | None = None,
+    secrets: str | Iterable[str] = (),
     min_gain: float = 0.05,
     cap: int = planning.DEFAULT_CAP,
 ) -> Plan:
@@ -51,7 +61,7 @@ def plan(
     if len(nodes) == 1 and isinstance(graph := nodes[0], Graph):
         program = Program(graph, [None] * len(graph.names), root=os.getcwd())
     else:
-        program = node_program = NodeProgram(flatten(nodes), os.getcwd())
+        program = node_program = NodeProgram(flatten(nodes), os.getcwd(), secrets=secrets_of(secrets))
         names = node_program.naming.names
     choices = Choices(jobs, policy, names_of(first, names), capacities_of(resources))
     try:

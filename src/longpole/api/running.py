@@ -8,7 +8,17 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from longpole.api.result import Result, result_of
-from longpole.api.sources import Folder, Nodes, Resources, capacities_of, flatten, names_of, open_store, warn
+from longpole.api.sources import (
+    Folder,
+    Nodes,
+    Resources,
+    capacities_of,
+    flatten,
+    names_of,
+    open_store,
+    secrets_of,
+    warn,
+)
 from longpole.core.errors import UsageError, suggest
 from longpole.core.events import Event, Listener, Notice, TaskOutput
 from longpole.core.graph import Graph
@@ -43,6 +53,7 @@ class RunOptions(TypedDict, total=False):
     progress: bool
     cluster: Any
     memory_budget: int | str
+    secrets: str | Iterable[str]
 
 
 class GraphOptions(RunOptions, total=False):
@@ -80,7 +91,7 @@ def compile_nodes(
 ) -> tuple[NodeProgram, dict[Any, str], RunOptions]:
     _refuse_unknown(options, RunOptions.__optional_keys__)
     wanted = flatten(nodes)
-    program = NodeProgram(wanted, os.getcwd())
+    program = NodeProgram(wanted, os.getcwd(), secrets=secrets_of(options.get("secrets", ())))
     _name_tasks(options, program.naming.names)
     return program, dict(zip(wanted, program.targets, strict=True)), options
 
@@ -96,7 +107,8 @@ def _compile_graph(
     settings = settle("work", convert("work", of_tasks), "async" if is_async(work) else "thread")
     job = settings.spec(Call(work, executor=settings.executor), NameBinder(work), None, settings.traits)
     _name_tasks(options, {})
-    return Program(graph, [job] * len(graph.names), root=os.getcwd()), None, options
+    secrets = secrets_of(options.get("secrets", ()))
+    return Program(graph, [job] * len(graph.names), root=os.getcwd(), secrets=secrets), None, options
 
 
 def _name_tasks(options: RunOptions, names: Mapping[Any, str]) -> None:

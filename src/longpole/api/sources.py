@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from longpole.core.errors import GraphError, UsageError
 from longpole.frontends.python.nodes import Node
 from longpole.frontends.python.options import amounts
+from longpole.secrets.values import SECRETS
+from longpole.secrets.variables import SecretVariables
 
 if TYPE_CHECKING:
     from longpole.store.state import Store
@@ -45,6 +47,13 @@ def capacities_of(resources: Resources | None) -> dict[str, Any]:
         raise UsageError(f"resources {error}") from None
 
 
+def secrets_of(names: str | Iterable[str]) -> SecretVariables:
+    listed = [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) and name.removeprefix("!").isidentifier() for name in listed):
+        raise UsageError("secrets= takes the names of variables, not their values")
+    return SecretVariables(listed)
+
+
 def open_store(folder: Folder | None, *, read_only: bool = False) -> "Store | None":
     """Programs that share a folder keep apart by the name of their script."""
     if folder is None:
@@ -56,4 +65,4 @@ def open_store(folder: Folder | None, *, read_only: bool = False) -> "Store | No
 
 
 def warn(message: str) -> None:
-    print(f"longpole: {message}", file=sys.stderr)
+    print(f"longpole: {SECRETS.all.mask(message)}", file=sys.stderr)

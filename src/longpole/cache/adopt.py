@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from time import time_ns
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from longpole.cache.audit import Audit, Untrusted
 from longpole.cache.decide import Action, Decision
@@ -16,10 +16,8 @@ from longpole.model.manifest import Manifest
 from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
 from longpole.model.spec import TaskSpec
-from longpole.store.results import Flag, Result
+from longpole.store.results import ADOPTED, Flag, Result
 from longpole.store.state import Store
-
-ADOPTED: Final = "it was adopted"
 
 
 class Adoption(NamedTuple):

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from stat import S_ISLNK
 from time import time_ns
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 from longpole.cache.disk import Disk
 from longpole.cache.observed.dependencies import essence
 from longpole.cache.outputs.declared import in_place
-from longpole.files import effort, paths
-from longpole.files.packing import digest_of
+from longpole.files import paths
+from longpole.files.digests import chunks_of
+from longpole.files.packing import canonical, digest_of
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program
 from longpole.model.reasons import Reason
 from longpole.model.spec import Files
+from longpole.secrets.values import SECRETS
 from longpole.store.ownership import Item
 from longpole.store.results import Result
-
-_CHUNK_BYTES: Final = 1 << 18
 
 
 class Untrusted(Exception):
@@ -109,10 +109,13 @@ class Audit:
         ancestors = disk.needs.ancestors(manifest.task) if unobserved else b""
         if isinstance(ancestors, Reason):
             raise Untrusted(str(ancestors))
+        # The store would mask it, and the result would then name other files than it should.
+        if SECRETS.long.each and SECRETS.long.are_in(canonical((manifest.name, result.outputs, observed))):
+            raise Untrusted("a secret is part of its name, or of a path that it uses")
         folder = disk.folder if self._names_root(list(map(Item._make, result.outputs)), value) else b""
         return result._replace(
             key=manifest.key,
-            id=digest_of((manifest.key, essence(observed), ancestors, folder)),
+            id=result_id(manifest.key, observed, ancestors, folder),
             observed=digest_of(observed),
             parts=manifest.parts(),
             ordinal=manifest.ordinal,
@@ -149,6 +152,10 @@ class Audit:
         )
 
 
+def result_id(key: bytes | None, observed: Mapping[str, bytes], ancestors: bytes, folder: bytes) -> bytes:
+    return digest_of((key, essence(observed), ancestors, folder))
+
+
 def _may_edit(files: Files, path: str) -> bool:
     return paths.matches(files.edits, path) or paths.matches(in_place(files), path)
 
@@ -171,10 +178,8 @@ def _changed(before: Manifest, after: Manifest) -> Iterator[str]:
 
 def _contains(path: str, needles: Sequence[bytes]) -> bool:
     overlap, data = max(map(len, needles)), b""
-    with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            effort.spend(len(chunk))
-            data = data[-overlap:] + chunk
-            if any(needle in data for needle in needles):
-                return True
+    for chunk in chunks_of(path):
+        data = data[-overlap:] + chunk
+        if any(needle in data for needle in needles):
+            return True
     return False

@@ -10,6 +10,7 @@ from longpole.files.packing import digest_of
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey
 from longpole.model.spec import Call, Files, Placeholder, TaskSpec
+from longpole.secrets.values import SECRETS
 
 _SMALL_TYPES: Final = frozenset({type(None), bool, int, float, str, Placeholder})
 
@@ -82,7 +83,7 @@ class Calls:
         self, call: Call, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> object:
         if not (kwargs or call.ignore) and _SMALL_TYPES.issuperset(map(type, args)):
-            return args
+            return SECRETS.listed.mask_data(args) if SECRETS.listed.each else args
         keys = self._keys(call.ignore)
         labelled = keys.arguments(function, args, kwargs)
         return {label: keys.of_argument(value, label, self._seen).digest for label, value in labelled}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Final
+from weakref import WeakValueDictionary
 
 from longpole.cache.needs import Needs
 from longpole.cache.outputs import Outputs
@@ -30,6 +31,10 @@ class _LostSet(Exception):
     pass
 
 
+class OfferedSet(dict[str, bytes]):
+    """The dependencies of a result that is not in the store yet."""
+
+
 class Disk:
     def __init__(
         self,
@@ -40,6 +45,7 @@ class Disk:
         notice: Callable[[str], object],
     ) -> None:
         """With no `run`, no execution equals a recorded one."""
+        self.is_for_run = run is not None
         self.results = store.results
         self.tree = store.tree(program.root)
         self.outputs = Outputs(
@@ -49,6 +55,7 @@ class Disk:
         # Projects may share a state folder, and one's unfinished work is not another's.
         self.place = os.path.relpath(program.root, store.folder)
         self.folder = digest_of(os.path.realpath(program.root))
+        self.offered: WeakValueDictionary[bytes, OfferedSet] = WeakValueDictionary()
         self._program = program
         self._store = store
         self._observed: dict[bytes, Mapping[str, bytes]] = {}
@@ -64,6 +71,8 @@ class Disk:
             return ()
         if result.folder and result.folder != self.folder:
             return [Reason(Why.OTHER_FOLDER)]
+        if result.secrets and not self._program.secrets.are_current(result.secrets):
+            return [Reason(Why.SECRET_CHANGED)]
         try:
             reasons = self._observed_changes(manifest, result)
         except _LostSet:
@@ -113,7 +122,7 @@ class Disk:
 
     def _load(self, id: bytes) -> Mapping[str, bytes]:
         if (observed := self._observed.get(id)) is None:
-            if (observed := self.results.digests(id)) is None:
+            if (observed := self.offered.get(id) or self.results.digests(id)) is None:
                 raise _LostSet
             self.remember(id, observed)
         return observed

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from longpole.cache.decide import Action, Candidate, Decision, decide
+from longpole.cache.decide import HITS, Action, Candidate, Decision, decide
 from longpole.cache.disk import Disk
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program, Request
@@ -13,6 +13,7 @@ from longpole.store.state import Store
 
 if TYPE_CHECKING:
     from longpole.cache.carried import CarriedOver
+    from longpole.cache.remote.cache import RemoteCache
     from longpole.cache.resume import Resume
 
 
@@ -29,6 +30,13 @@ class Lookup:
             from longpole.cache import carried
 
             self._carried = carried.CarriedOver(program, store, files, salt)
+        self.remote: RemoteCache | None = None
+        if (connection := store.remote(program.settings.remote, program.root)) and (
+            store.database.writable or not files.is_for_run
+        ):
+            from longpole.cache.remote import cache
+
+            self.remote = cache.RemoteCache(connection, program, store, files, runs=files.is_for_run)
         self._rerun = frozenset(request.rerun)
         # What the resumed run was told to redo stays out of the cache's reach, but what it finished is kept.
         resumed = resume.past.run.request if resume else Request()
@@ -44,7 +52,13 @@ class Lookup:
             if spec.cacheable or not resumed:
                 manifest = manifest._replace(obstacles=[Reason(why)])
         try:
-            return decide(manifest, self._candidates(manifest, spec, cached, resumed), self._files)
+            decision = decide(manifest, self._candidates(manifest, spec, cached, resumed), self._files)
+            if self.remote and cached and spec.cacheable and manifest.key:
+                if decision.action is Action.RUN and decision.reasons[0].kind is not Why.FORCE_FAILED:
+                    decision = self.remote.downloads.decide(manifest, decision)
+                if decision.action in HITS and decision.result and decision.result.key:
+                    self.remote.settled(manifest, decision.result, is_new=False)
+            return decision
         except OSError as error:
             return Decision(Action.RUN, [Reason(Why.UNREADABLE, str(error))])
 

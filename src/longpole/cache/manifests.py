@@ -20,6 +20,8 @@ from longpole.model.manifest import Manifest
 from longpole.model.program import Program
 from longpole.model.reasons import NoKey, Reason, Why
 from longpole.model.spec import Command, Files, TaskSpec, Values
+from longpole.secrets.values import SECRETS
+from longpole.secrets.variables import SecretVariables
 
 if TYPE_CHECKING:
     from longpole.cache.calls import Calls
@@ -74,9 +76,11 @@ class Manifests:
                 needs = self._needs.digests(task)
             if spec.is_command:
                 command = self._command(task, spec, needs)
+                if command.env:
+                    self._program.secrets.learn(command.env)
                 scripts = scripts if spec.cacheable else self._scripts(command)
                 if is_keyed or spec.ready:
-                    definition = _definition(name, command, spec)
+                    definition = _definition(name, command, spec, self._program.secrets)
                 if spec.ready:
                     named = self._disk.dependencies.named_variables(command, scripts)
                     definition |= {f"inherited variable {each}": named[each] for each in sorted(named)}
@@ -121,7 +125,10 @@ class Manifests:
             return identity
         name = self._program.graph.names[task]
         return digest_of(
-            (self._disk.place, _definition(name * self._by_name, self.unfilled(name, spec), spec))
+            (
+                self._disk.place,
+                _definition(name * self._by_name, self.unfilled(name, spec), spec, self._program.secrets),
+            )
         )
 
     def unfilled(self, name: str, spec: TaskSpec) -> Command:
@@ -242,7 +249,7 @@ def scripts_of(command: Command, root: str) -> Sequence[str]:
     return [path for path in dict.fromkeys(map(paths.literal, patterns)) if not path.startswith(("/", "../"))]
 
 
-def _definition(name: str, command: Command, spec: TaskSpec) -> dict[str, Any]:
+def _definition(name: str, command: Command, spec: TaskSpec, secrets: SecretVariables) -> dict[str, Any]:
     definition: dict[str, Any] = {"the command": (name, command.script, command.shell)}
     if spec.files:
         definition["the list of its files"] = spec.files
@@ -257,7 +264,15 @@ def _definition(name: str, command: Command, spec: TaskSpec) -> dict[str, Any]:
     if command.env and not (spec.cacheable and command.env is command.shared):
         # Params and the top-level `env` count for a cacheable task if its code names them, like inherited ones.
         own = command.env.keys() - command.shared if spec.cacheable else command.env
-        definition |= {f"variable {variable}": command.env[variable] for variable in sorted(own)}
+        keyed = (
+            variable for variable in sorted(own) if not secrets.is_unkeyed(variable, command.env[variable])
+        )
+        definition |= {f"variable {variable}": command.env[variable] for variable in keyed}
+    if SECRETS.listed.each:  # One may be part of another variable, or of an argument.
+        definition = {
+            label: SECRETS.listed.mask_data(data) if label != "the command" else data
+            for label, data in definition.items()
+        }
     return definition
 
 

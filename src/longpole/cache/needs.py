@@ -55,11 +55,14 @@ class Needs:
             digests |= {failed: Reason(Why.HANDLES_FAILURE, self.shown(failed)) for failed in rule.handles}
         return digests
 
+    def direct(self, task: int) -> list[int]:
+        return [need for need, _ in self._edges(task)]
+
     def keyed_outputs(self, task: int) -> list[int]:
         """The tasks whose outputs are in this one's key."""
 
         def needs(other: int) -> list[int]:
-            return [need for need, _ in self._edges(other)] if other == task or self._is_group(other) else []
+            return self.direct(other) if other == task or self.is_group(other) else []
 
         return sorted(need for need in reachable([task], needs) if need != task and need in self.outputs)
 
@@ -69,7 +72,7 @@ class Needs:
 
         def earlier(other: int) -> Sequence[int]:
             is_step = graph.traits(other).kind is Kind.STEP
-            return [need for need, _ in self._edges(other)] if is_step else graph.waits_for[other]
+            return self.direct(other) if is_step else graph.waits_for[other]
 
         lineages = [accumulated(each, self._lineages, earlier, self._made) for each in earlier(task)]
         return _merged(lineages)
@@ -110,7 +113,7 @@ class Needs:
             return [edge for edge in edges if graph.traits(edge[0]).kind is not Kind.STEP]
         return edges
 
-    def _is_group(self, task: int) -> bool:
+    def is_group(self, task: int) -> bool:
         rule = self.outcomes.graph.rules.get(task)
         if rule is None or rule.traits.kind is Kind.WORK or task in self.growers:
             return False
@@ -174,7 +177,7 @@ class Needs:
         combined: Callable[[int, list[_Folded]], _Folded],
     ) -> _Folded:
         """Works out a group from its needs, once, however many tasks follow it and however deep groups nest."""
-        if not self._is_group(top[0]):
+        if not self.is_group(top[0]):
             return own(*top)
         stack = [top]
         while stack:
@@ -183,7 +186,7 @@ class Needs:
                 stack.pop()
                 continue
             edges = [(need, used or need_used) for need, need_used in self._edges(group)]
-            if inner := [other for other in edges if other not in known and self._is_group(other[0])]:
+            if inner := [other for other in edges if other not in known and self.is_group(other[0])]:
                 stack += inner
             else:
                 known[edge] = combined(

@@ -30,6 +30,9 @@ from longpole.store.state import Store
 _CHANGES: Final = (Why.NEVER_RAN, Why.CHANGED, Why.INPUT, Why.ANCESTORS)
 
 
+_PREFETCHED: Final = 256
+
+
 class Verdict(NamedTuple):
     will_run: bool | None  # None if it depends on what another task gives.
     reasons: Sequence[Reason]
@@ -85,10 +88,16 @@ class Walk:
         self._incomplete: set[int] = set()  # Instances whose family may get others.
         self._doubts: dict[int, Reason] = {}  # Why a task might be skipped.
         self.verdicts: dict[int, Verdict] = {}
-        for task in graph.order:
+        self._prefetched: set[int] = set()
+        for position, task in enumerate(graph.order):
+            if self._lookup.remote and task not in self._prefetched:
+                self._prefetch(graph.order[position : position + _PREFETCHED])
             self.verdicts[task] = self._visit(task, graph.rules.get(task))
             if task in graph.hidden:
                 needs.note_gate(task)
+
+        if self._lookup.remote:
+            self._lookup.remote.close()
 
     def visible(self) -> dict[str, Verdict]:
         graph = self._graph
@@ -104,6 +113,21 @@ class Walk:
             if any(other in busy or self.verdicts[other].will_run is not False for other in later):
                 busy.add(task)
         return {name for task, name in enumerate(graph.names) if task not in busy}
+
+    def _prefetch(self, tasks: Sequence[int]) -> None:
+        """Asks the remote for several at once, since each answer takes a round trip."""
+        assert self._lookup.remote
+        for task in tasks:
+            if task not in self._prefetched and all(
+                map(self.verdicts.__contains__, self._graph.waits_for[task])
+            ):
+                self._prefetched.add(task)
+                if (
+                    (spec := self._program.specs[task])
+                    and spec.cacheable
+                    and not self._lookup.why_forced(task)
+                ):
+                    self._lookup.remote.downloads.prefetch(self._manifests.of(task, spec))
 
     def _visit(self, task: int, rule: Rule | None) -> Verdict:
         outcomes, needs = self._outcomes, self._needs

@@ -55,6 +55,8 @@ class AttemptHooks(Protocol):
 
 
 class Rebuilder(AttemptHooks, Protocol):
+    checks_at_once: int  # How many slow checks may be under way.
+
     def open(self, run: "OpenRun", outcomes: Outcomes, host: Host) -> None:
         """Before any task starts. The program grows during the run."""
 
@@ -78,5 +80,5 @@ class Rebuilder(AttemptHooks, Protocol):
     def grew(self, task: int, added: range) -> None:
         """Driving: the task added others. None of them has been decided yet."""
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, succeeded: bool, is_interrupted: Callable[[], bool]) -> None:
         """After the last task, or after an error in the engine. The journal is still open."""

@@ -1,6 +1,6 @@
 """Acts on the decision during a run: reuses a result, or makes ready for an attempt and saves what it gives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Final
 
@@ -28,6 +28,8 @@ from longpole.store.journal import OpenRun, Run
 from longpole.store.results import Result
 from longpole.store.state import Store
 
+_CHECKS: Final = 4
+_CHECKS_WITH_A_REMOTE: Final = 32  # Each mostly waits for the network.
 _NOTICES: Final = {Why.DAMAGED: "runs again: {}", Why.UNKEYABLE: "runs, because {}"}
 _text: Final = cache(Reason.__str__)  # A hit has one of a few reasons.
 
@@ -46,7 +48,9 @@ class StoreRebuilder:
 
             self._past = Past(store.journal, resumed)
         self._resumes = resumed is not None and not request.force
-        self._looks_up = not request.force and not store.results.is_empty()
+        has_remote = store.remote(program.settings.remote, program.root) is not None
+        self._looks_up = not request.force and (has_remote or not store.results.is_empty())
+        self.checks_at_once = _CHECKS_WITH_A_REMOTE if has_remote else _CHECKS
         self._value_files = value_files(store, resumed)
         self._misses: dict[int, Decision] = {}
         self._hits: list[Result] = []
@@ -146,6 +150,14 @@ class StoreRebuilder:
         for ending in endings:
             self._misses.pop(ending.task, None)
             self._outputs.unlock(ending.attempt.name)
+            if (
+                (remote := self._lookup.remote)
+                and (manifest := ending.attempt.manifest)
+                and not ending.failed
+            ):
+                result = self._needs.results.get(ending.task)
+                if result and result.key:
+                    remote.settled(manifest._replace(key=result.key), result, is_new=True)
         return results
 
     def grew(self, task: int, added: range) -> None:
@@ -158,7 +170,7 @@ class StoreRebuilder:
         if self._resume:
             self._resume.grew(added)
 
-    def close(self, succeeded: bool) -> None:
+    def close(self, succeeded: bool, is_interrupted: Callable[[], bool]) -> None:
         store = self._store
         if not succeeded and (aliases := self._manifests.aliases()):
             self._run.commit([(ALIASES, aliases)])
@@ -172,6 +184,8 @@ class StoreRebuilder:
             store.database.write(store.results.using(self._hits))
         self._outputs.close()
         self._tree.save()
+        if self._lookup.remote:  # Before eviction, which may drop files that are yet to be sent.
+            self._lookup.remote.close(is_interrupted)
         if store.database.writable and self._saver.has_stored and store.eviction.may_be_over_cap():
             store.prune_cache(mark=self._run.mark)
 
@@ -207,8 +221,9 @@ class StoreRebuilder:
                 reasons = [Reason(Why.DAMAGED, f"its stored result cannot be used ({error})")]
                 decision = Decision(Action.RUN, reasons, result)
         self._misses[manifest.task] = decision
-        if notice := _NOTICES.get(reasons[-1].kind):
-            self._saver.tell(manifest.task, notice.format(reasons[-1]))
+        for reason in reasons:
+            if notice := _NOTICES.get(reason.kind):
+                self._saver.tell(manifest.task, notice.format(reason))
         return None
 
     def _reuse(self, manifest: Manifest, decision: Decision, result: Result) -> Reused:

@@ -11,7 +11,7 @@ from longpole.cache.disk import Disk
 from longpole.cache.manifests import Manifests
 from longpole.cache.outputs import Made
 from longpole.cache.protocol import Ending
-from longpole.cache.values import Unstorable, store_value
+from longpole.cache.values import HoldsSecret, Unstorable, store_value
 from longpole.executors.protocol import Attempt, Execution
 from longpole.files.packing import digest_of
 from longpole.files.tree import Listing
@@ -94,7 +94,11 @@ class Saver:
             result = self._result(attempt, manifest, flags, made)
             if manifest and spec.cacheable:
                 result = self._with_dependencies(attempt, manifest, execution, result)
-                result = result._replace(outputs_digest=made.digest, seconds=execution.seconds)
+                result = result._replace(
+                    outputs_digest=made.digest,
+                    secrets=self._program.secrets.fingerprints(made.secrets),
+                    seconds=execution.seconds,
+                )
             elif manifest and manifest.key:  # A service.
                 result = result._replace(id=manifest.key)
         except (Untrusted, OSError) as error:
@@ -219,8 +223,16 @@ class Saver:
         """Before any dependent can change the value."""
         stored = digest = None
         try:
+            if (
+                self._program.has_secret_values
+                and self._program.secret_uses(task)
+                and not isinstance(value, str)
+            ):
+                raise HoldsSecret  # Which part of it is secret is not known yet.
             if value is not None and self._store.database.writable:
                 stored = store_value(value, self._store.blobs if result.key else self._journal_values)
+        except HoldsSecret as error:
+            return result._replace(value=str(error), key=None, id=b"")
         except Unstorable as error:
             when = "is not cached and " if result.key else ""
             self.tell(task, f"{when}would run again on resume: its value cannot be stored ({error})")

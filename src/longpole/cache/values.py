@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from longpole.files import effort
+from longpole.secrets.values import SECRETS
 from longpole.store.blobs import Blobs
 from longpole.store.journal import Run
 from longpole.store.state import Store
@@ -23,7 +24,14 @@ class Unstorable(Exception):
     """A value cannot be written or read back. The message says why."""
 
 
+class HoldsSecret(Unstorable):
+    def __init__(self) -> None:
+        super().__init__("it holds a secret")
+
+
 def store_value(value: object, blobs: Blobs) -> Stored:
+    if isinstance(value, str) and SECRETS.all.are_in(value):
+        raise HoldsSecret
     is_number = type(value) in _NUMBERS or (type(value) is int and value.bit_length() < 64)
     if is_number or (type(value) is str and len(value) <= _LARGEST_IN_A_ROW):
         return _PLAIN, value
@@ -31,10 +39,12 @@ def store_value(value: object, blobs: Blobs) -> Stored:
         kind, data = _TEXT_FILE, value.encode(errors="surrogatepass")
     else:
         kind, data = _PICKLE_FILE, _pickled(value)
+        if SECRETS.all.are_in(data):
+            raise HoldsSecret
         if len(data) <= _LARGEST_IN_A_ROW:
             return _PICKLE, data
     try:
-        return kind, blobs.add(data), len(data)
+        return kind, blobs.add([data]), len(data)
     except OSError as error:
         raise Unstorable(error.strerror) from error
 

@@ -23,10 +23,11 @@ def main(argv: list[str] | None = None) -> int:
 
 def _main(argv: list[str]) -> int:
     from longpole.cli.parser import parse
-    from longpole.cli.streams import discard, open_closed_streams
+    from longpole.cli.streams import discard, mask_secrets, open_closed_streams
     from longpole.core.errors import UsageError
 
     open_closed_streams()
+    mask_secrets()
     if "_ARGCOMPLETE" in os.environ:
         from longpole.cli.completion import complete
 

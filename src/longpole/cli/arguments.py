@@ -7,6 +7,7 @@ from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
 from longpole.project.launch import Choices
 from longpole.project.project import Project
+from longpole.secrets.values import SECRETS
 
 
 def warn(message: str) -> None:
@@ -30,7 +31,7 @@ def request_of(args: Namespace) -> Request:
         if not is_param(word):
             targets.append(word)
         elif params.setdefault(name, value) != value:
-            raise UsageError(f"param '{name}' is given twice, as '{params[name]}' and '{value}'")
+            raise UsageError(f"param '{name}' is given twice, with different values")
     everything = getattr(args, "all", False)
     if everything and targets:
         raise UsageError(f"--all takes every task, so it cannot go with the target '{targets[0]}'")
@@ -53,6 +54,6 @@ def program_to_study(project: Project, request: Request) -> Program:
 def write_file(path: str, text: str) -> None:
     try:
         with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(text)
+            file.write(SECRETS.long.mask(text))
     except OSError as error:
         raise UsageError(f"{path}: cannot be written: {error.strerror}") from None

@@ -6,6 +6,7 @@ from longpole.model.program import Request
 from longpole.project.launch import Choices
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
+from longpole.secrets.values import MASK
 
 
 def resumed_request(project: Project, given: Request, choices: Choices, *, keep: bool) -> Request | None:
@@ -16,7 +17,7 @@ def resumed_request(project: Project, given: Request, choices: Choices, *, keep:
         return None
     is_chosen = given.targets or given.everything
     run = next((run for run in runs if is_chosen and run.request.has_targets_of(given)), runs[0])
-    request = run.request
+    request = _with_secrets(run.request, given)
     _check_agreement(given, request)
     if keep:
         return request
@@ -32,6 +33,21 @@ def resumed_request(project: Project, given: Request, choices: Choices, *, keep:
                 " or `--keep` to go on with it as it is"
             )
     return request
+
+
+def _with_secrets(recorded: Request, given: Request) -> Request:
+    """What held a secret was not recorded, so it has to be given again."""
+    masked = [name for name, value in recorded.params.items() if MASK in value]
+    missing = [f"{name}=…" for name in masked if name not in given.params]
+    has_masked_args = any(MASK in word for word in recorded.args)
+    if has_masked_args and not given.args:
+        missing += ["--", *(word.replace(MASK, "…") for word in recorded.args)]
+    if missing:
+        raise UsageError(
+            f"secrets are not recorded, so give them again: longpole run --resume {' '.join(missing)}"
+        )
+    params = {**recorded.params, **{name: given.params[name] for name in masked}}
+    return recorded._replace(params=params, args=given.args if has_masked_args else recorded.args)
 
 
 def _check_agreement(given: Request, recorded: Request) -> None:

@@ -1,5 +1,6 @@
-"""Keeps closed or stalled standard streams from stopping the command."""
+"""The standard streams of the command: safe from secrets, and never a reason to fail or hang."""
 
+import io
 import os
 import select
 import signal
@@ -7,6 +8,8 @@ import sys
 import threading
 import time
 from typing import Final
+
+from longpole.secrets.values import SECRETS
 
 _PATIENCE_MILLISECONDS: Final = 1000
 _POLL_SECONDS: Final = 0.1
@@ -18,6 +21,25 @@ def open_closed_streams() -> None:
         if getattr(sys, name) is None:
             discard(descriptor)
             setattr(sys, name, open(descriptor, "w" if descriptor else "r", errors="replace", closefd=False))  # noqa: SIM115
+
+
+def mask_secrets() -> None:
+    """Covers all that is printed, since a secret may be part of any name, path or message."""
+    for name in ("stdout", "stderr"):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            setattr(sys, name, _Masked(stream))
+
+
+class _Masked(io.TextIOWrapper):
+    def __init__(self, stream: io.TextIOWrapper) -> None:
+        self._stream = stream  # Letting go of it would close the buffer.
+        super().__init__(
+            stream.buffer, stream.encoding, stream.errors, None, stream.line_buffering, stream.write_through
+        )
+
+    def write(self, text: str) -> int:
+        super().write(SECRETS.long.mask(text))
+        return len(text)
 
 
 def discard_output_once_stalled() -> None:

@@ -9,6 +9,7 @@ from longpole.cache.protocol import AttemptHooks, Rebuilder, Reused
 from longpole.core import events
 from longpole.core.errors import TaskError, some_names
 from longpole.core.machine import Machine
+from longpole.engine.masking import Masking
 from longpole.engine.reporter import Reporter
 from longpole.engine.timers import Timers
 from longpole.engine.tracking import TrackedAttempt
@@ -42,8 +43,11 @@ class RunContext(NamedTuple):
 
 
 class AttemptRunner:
-    def __init__(self, run: RunContext, on_deadline: Callable[[TrackedAttempt], None]) -> None:
+    def __init__(
+        self, run: RunContext, masking: Masking, on_deadline: Callable[[TrackedAttempt], None]
+    ) -> None:
         self._run = run
+        self._masking = masking
         self._hooks, self._journal = run.hooks, run.journal
         self._on_deadline = on_deadline
 
@@ -56,6 +60,8 @@ class AttemptRunner:
     def begin(self, attempt: TrackedAttempt) -> Execution | None:
         """What stands in for running the executor, if the task can be reused."""
         job = attempt.job
+        if job.is_command or self._run.program.has_secret_values:
+            self._masking.begin(attempt)
         if self._hooks and (self._journal or job.files is not None):
             with Until(lambda: attempt.stopping):
                 answer = self._hooks.begin(attempt)
@@ -81,6 +87,7 @@ class AttemptRunner:
             attempt.duration = now - attempt.started
         if attempt.deadline:
             self.run_deadline(attempt, False)
+        self._masking.finish(attempt, execution)
         if attempt.stop_error and not attempt.reused:
             execution = execution._replace(value=None, error=attempt.stop_error)
         if attempt.reason is None or not self._hooks:

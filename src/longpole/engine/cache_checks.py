@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from heapq import heappop, heappush
-from typing import Final
 
 from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
@@ -16,8 +15,6 @@ from longpole.engine.tracking import TrackedAttempt
 from longpole.engine.workers import Workers
 from longpole.executors.protocol import Execution
 from longpole.files.effort import Interrupted, Quickly, TooSlow, Until
-
-_THREADS: Final = 4
 
 
 class CacheChecks:
@@ -32,7 +29,6 @@ class CacheChecks:
         is_signalled: Callable[[], bool],
     ) -> None:
         self.waiting: list[int] = []  # A heap of keys.
-        self.most_threads = _THREADS
         self._machine, self._rebuilder, self._new_attempt = run.machine, run.rebuilder, run.new_attempt
         self._results = results
         self._retries = retries
@@ -69,8 +65,9 @@ class CacheChecks:
         with Quickly():
             error = self._check(attempt)
         if isinstance(error, TooSlow):
+            assert self._rebuilder
             self._on_threads += 1
-            self._threads.submit(attempt, min(self._on_threads, self.most_threads))
+            self._threads.submit(attempt, min(self._on_threads, self._rebuilder.checks_at_once))
         else:
             self._act_on_check(attempt, error)
 

@@ -20,6 +20,7 @@ from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.lifetimes import DEFAULT_BUDGET
+from longpole.engine.masking import Masking
 from longpole.engine.memory_kills import MemoryKills
 from longpole.engine.monitor import Gauges, Monitor
 from longpole.engine.rates import Rates
@@ -105,6 +106,8 @@ class Engine:
         self._workers = Workers("longpole", self._run_on_thread)
         self._loop: EventLoop | None = None
         self._reporter = Reporter(listeners, echo, self._listener_failed)
+        masking = Masking(program, self._show)
+        self._masking = masking
         run = RunContext(
             program, machine, self, rebuilder or hooks, rebuilder, journal, self._reporter, driver.timers
         )
@@ -120,7 +123,7 @@ class Engine:
         self._retries = Retries(run, results, self._rates, self._kills)
         self._checks = CacheChecks(run, results, self._retries, driver.post, lambda: self._signal is not None)
         self._stopper = Stopper(self._running, driver.timers, self._retries.abandon)
-        self._runner = AttemptRunner(run, self._stopper.time_out)
+        self._runner = AttemptRunner(run, masking, self._stopper.time_out)
         self.values: Values = results.values
         # These are for any thread. `post` has a call made soon, at a moment when the scheduler stands still.
         self.post, self.notice = driver.post, self._reporter.notice
@@ -134,7 +137,9 @@ class Engine:
                 run = journal.open(self._driver.timers)
                 stack.callback(lambda: journal.close(status))
                 rebuilder.open(run, machine.outcomes, self)
-                stack.callback(lambda: rebuilder.close(status == "succeeded"))
+                stack.callback(
+                    lambda: rebuilder.close(status == "succeeded", lambda: self._signal is not None)
+                )
             self._reporter.send(events.RunStarted(len(machine.graph), machine.jobs))
             self._driver.ask_for_turn()
             try:
@@ -189,6 +194,9 @@ class Engine:
         return {name: values[name] for need in needs if (name := graph.names[need]) in values}
 
     def output(self, attempt: Attempt, lines: bytes) -> None:
+        self._masking.output(attempt, lines)
+
+    def _show(self, attempt: Attempt, lines: bytes) -> None:
         if self._journal:
             self._journal.output(attempt, lines)
         self._reporter.say(events.TaskOutput(attempt.name, lines))
@@ -264,7 +272,13 @@ class Engine:
             attempt.executor = executor = self._executors.get(job.executor) or self._executor(job.executor)
             if self._monitor.is_dozing:
                 self._monitor.wake()
-            if self._attends_all or job.timeout is not None or job.files is not None or job.retry.retries:
+            if (
+                self._attends_all
+                or job.timeout is not None
+                or job.files is not None
+                or job.is_command
+                or job.retry.retries
+            ):
                 self._attend(attempt)
             if executor.awaits:
                 (self._loop or self._start_loop()).submit(attempt)
@@ -351,6 +365,7 @@ class Engine:
         for executor in self._executors.values():
             executor.close(lambda: self._hurried)
         self._workers.close(some_are_stuck=bool(self._retries.stuck or self._running))
+        self._masking.close()
         self._checks.close()
         if self._loop:
             self._loop.close()

@@ -218,6 +218,11 @@ class RunJournal:
             store.journal.finish(self._run, status, self._lessons())
         if store.database.writable:
             store.logs.prune(self._run.id, self._opened)
+        remote = store.remote(self._program.settings.remote, self._program.root)
+        if remote and remote.may_write and status != "cancelled":
+            from longpole.store.remote.history import SharedHistory
+
+            SharedHistory(remote, store.pipeline).add(store.history.timings())
 
     @cached_property
     def _timed(self) -> Container[str]:

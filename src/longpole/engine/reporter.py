@@ -8,6 +8,7 @@ from longpole.core import events
 from longpole.core.decision import Outcomes
 from longpole.core.events import Event, Listener
 from longpole.core.states import CANCELLED, SKIPPED
+from longpole.secrets.values import SECRETS
 
 
 class Reporter:
@@ -42,7 +43,7 @@ class Reporter:
                 self._on_error(error)
 
     def notice(self, message: str) -> None:
-        self.say(events.Notice(message))
+        self.say(events.Notice(SECRETS.all.mask(message)))
 
     def send_decision(self, outcomes: Outcomes, task: int, pruned: list[int] | None) -> None:
         """Reports one of the scheduler's notices."""

@@ -13,6 +13,7 @@ from longpole.engine.lifetimes import TINY_TYPES, Lifetimes
 from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import NOTHING, Usage
 from longpole.model.program import Growth
+from longpole.secrets.values import SECRETS
 
 
 class Results:
@@ -42,6 +43,8 @@ class Results:
         self.accept = self._check_and_accept if has_checks else self._succeed
 
     def _check_and_accept(self, attempt: TrackedAttempt) -> None:
+        if self._program.has_secret_values:
+            self._program.learn_value(attempt.task, attempt.execution.value)
         if self._can_grow and self._grow(attempt):
             return
         is_plain = attempt.task not in self._machine.graph.rules
@@ -77,6 +80,7 @@ class Results:
         """Records and reports a failure, and leaves it to the caller to tell the scheduler."""
         task, name = attempt.task, attempt.name
         allowed = self._machine.graph.traits(task).allow_failure
+        SECRETS.mask_error(error)
         self.errors[name] = error
         if not allowed and self.first_failure is None:
             self.first_failure = name
@@ -163,6 +167,7 @@ class Results:
     def _add(self, attempt: TrackedAttempt, growth: Growth) -> None:
         program, machine, addition = self._program, self._machine, growth.addition
         self.take_notices()
+        program.secrets.learn(*growth.rows or ())
         edges_before = machine.graph.wait_counts[attempt.task]
 
         def on_added(added: range) -> None:

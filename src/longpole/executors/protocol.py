@@ -9,6 +9,8 @@ from typing import Any, Final, NamedTuple, Protocol
 from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 from longpole.model.spec import TaskSpec, Values
+from longpole.secrets.output import ADD_MASK
+from longpole.secrets.values import SHORTEST
 
 GRACE_SECONDS: Final = 5.0
 
@@ -146,7 +148,10 @@ class Executor(Protocol):
         """Stops what is left when the run ends, with no grace once `hurried()` is true."""
 
 
-def show_unused_value(attempt: Attempt, value: str) -> None:
+def show_unused_value(attempt: Attempt, value: str, *, is_secret: bool = False) -> None:
     """Passes on what a failed command printed as its value, since that often says what went wrong."""
-    if value:
-        attempt.host.output(attempt, os.fsencode(value) + b"\n")
+    lines = os.fsencode(value).split(b"\n") if value else []
+    if is_secret:
+        lines = [ADD_MASK + line if len(line) >= SHORTEST else line for line in lines]
+    if lines:
+        attempt.host.output(attempt, b"\n".join(lines) + b"\n")

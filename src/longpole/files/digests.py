@@ -6,7 +6,7 @@ git, such a digest is used but not remembered.
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
 from stat import S_ISREG
 from typing import Final, NamedTuple, Protocol
@@ -53,19 +53,28 @@ def _unsettled_for(stat: Stat) -> int:
     return max(stat.ctime + tick - time.time_ns(), 0)
 
 
-def hash_file(path: str, copy_to: int | None = None) -> bytes:
-    """Reads the file once, in constant memory."""
+def chunks_of(path: str) -> Iterator[bytes]:
     source = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # It may have become a pipe since it was listed.
     try:
-        hasher = sha256()
         while chunk := os.read(source, _CHUNK_BYTES):
             effort.spend(len(chunk))
-            hasher.update(chunk)
-            if copy_to is not None:
-                write_all(copy_to, chunk)
-        return hasher.digest()
+            yield chunk
     finally:
         os.close(source)
+
+
+def hash_file(path: str, copy_to: int | None = None) -> bytes:
+    """Reads the file once, in constant memory."""
+    return hash_chunks(chunks_of(path), copy_to)
+
+
+def hash_chunks(chunks: Iterable[bytes], copy_to: int | None = None) -> bytes:
+    hasher = sha256()
+    for chunk in chunks:
+        hasher.update(chunk)
+        if copy_to is not None:
+            write_all(copy_to, chunk)
+    return hasher.digest()
 
 
 def write_all(descriptor: int, data: bytes) -> None:

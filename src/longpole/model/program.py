@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 from longpole.core.graph import Graph
 from longpole.core.resources import Capacities
 from longpole.model.spec import TaskSpec, Values
+from longpole.secrets.variables import SecretVariables
 
 if TYPE_CHECKING:
     from longpole.core.growth import Addition
@@ -41,7 +42,6 @@ class Settings(NamedTuple):
 
     ignore: Sequence[str] = ()  # Patterns, from the root, of paths that no result depends on.
     ignore_env: Sequence[str] = ()
-    secrets: Sequence[str] = ()  # As listed, so "!NAME" unmarks a name.
     remote: str | None = None  # As typed.
 
 
@@ -79,7 +79,9 @@ class Program:
         root: str,
         resources: Capacities | None = None,
         targets: Sequence[str] = (),
+        secrets: SecretVariables | None = None,
     ) -> None:
+        self.secrets = secrets or SecretVariables()
         self.graph = graph  # The engine replaces it as it grows.
         self.specs = specs  # By task index. Groups have none.
         self.root = root  # The absolute folder that commands run in and paths start from.
@@ -88,9 +90,6 @@ class Program:
         self.dropped: set[str] = set()  # Tasks whose values the engine has let go of.
 
     settings = Settings()
-
-    # The params, `dotenv` files and top-level `env` that it was given.
-    variables: Sequence[Mapping[str, str]] = ()
 
     # Its pipeline files. Patterns, from the root, for the other files that it was made from or would be if they
     # were there, such as tables. And those of each `glob` that it fans out over, where only names count.
@@ -110,6 +109,9 @@ class Program:
     # Told each task's name and value, once that is recorded. It must not block.
     deliver: Callable[[str, object], None] | None = None
 
+    # Whether `secret_uses` need be asked at all.
+    has_secret_values = False
+
     # Whether `grow` need be asked at all.
     can_grow = False
 
@@ -119,6 +121,14 @@ class Program:
     # What the search for conflicts has learnt, and the resources that it counts on to keep tasks apart.
     declared_paths: "DeclaredPaths | None" = None
     shared_resources: Capacities | None = None
+
+    def secret_uses(self, task: int) -> Collection[str]:
+        """The secret variables that the task's value is passed to."""
+        return ()
+
+    def learn_value(self, task: int, value: object) -> None:
+        if isinstance(value, str):
+            self.secrets.learn(dict.fromkeys(self.secret_uses(task), value))
 
     def label(self, task: int) -> str:
         """What tells a task from the rest of its family when its name does not: a call's short arguments."""

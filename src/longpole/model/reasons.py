@@ -13,6 +13,7 @@ class Why(Enum):
 
     UP_TO_DATE = "it is up to date"
     RESTORED = "its outputs are restored from the cache"
+    IN_REMOTE = "the remote cache has its result"
     FINISHED = "it finished in the run that is resumed"
     ALLOWED_FAILURE = "it failed in the run that is resumed, which is allowed"
 
@@ -42,7 +43,9 @@ class Why(Enum):
     LEFT_PROCESSES = "it leaves processes in the background, which a hit would not start"
     OTHER_FOLDER = "its result names the folder that it was made in, and this is another"
     ANCESTORS = "the outputs of an earlier task changed"
+    SECRET_CHANGED = "its outputs hold a secret that has changed, or that only running it can tell"
     DAMAGED = "{0}"
+    NOT_IN_REMOTE = "the remote cache {0}"
 
     # The run that is resumed has no result that fits.
     UNFINISHED = "it did not finish in the run that is resumed"

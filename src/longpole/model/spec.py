@@ -30,6 +30,7 @@ class Command(NamedTuple):
     interactive: bool = False
     # The names in `env` that come from the top level of the file. The others are the task's own.
     shared: Collection[str] = ()
+    has_secret_value: bool = False
 
 
 class Call(NamedTuple):

@@ -14,7 +14,14 @@ if TYPE_CHECKING:
 def estimator(program: Program, store: "Store | None") -> Estimator:
     if store is None:
         return Estimator(program.graph)
-    return Estimator(program.graph, store.history.timings(), _ProgramFacts(program, store))
+    timings = store.history.timings()
+    if remote := store.remote(program.settings.remote, program.root):
+        names = (program.history_name(task) for task, spec in enumerate(program.specs) if spec)
+        if not all(map(timings.__contains__, names)):
+            from longpole.store.remote.history import SharedHistory
+
+            timings = SharedHistory(remote, store.pipeline).timings() | timings
+    return Estimator(program.graph, timings, _ProgramFacts(program, store))
 
 
 class _ProgramFacts(TaskFacts):

@@ -24,6 +24,7 @@ from longpole.planning.costs import Estimates, Estimator
 from longpole.planning.snapshot import Snapshot
 from longpole.project.estimates import estimator
 from longpole.project.hardware import SystemGauges, usable_cpus, usable_memory
+from longpole.secrets.values import MASK
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -208,8 +209,18 @@ class Launch:
         if store:
             from longpole.engine.journal import RunJournal
 
+            params = self._request.params.items()
+            shown = {
+                name: MASK if program.secrets.is_secret(name, value) else value for name, value in params
+            }
             self._journal = RunJournal(
-                store, program, self._machine, self._request, self.resources, resumed, self.cpus
+                store,
+                program,
+                self._machine,
+                self._request._replace(params=shown),
+                self.resources,
+                resumed,
+                self.cpus,
             )
 
     def _has_conflicts(self) -> bool:

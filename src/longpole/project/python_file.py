@@ -16,6 +16,7 @@ from longpole.frontends.python.arguments import lift
 from longpole.frontends.python.compiler import NodeProgram
 from longpole.frontends.python.nodes import Node
 from longpole.model.program import Request
+from longpole.secrets.variables import SecretVariables
 
 _MODULE: Final = "__pipeline__"
 _FLAGS: Final = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -28,6 +29,7 @@ def compile_python_file(
     if request.args:
         raise UsageError(f"{shown}: a Python pipeline takes NAME=VALUE params, not arguments after --")
     folder = os.path.dirname(path)
+    SecretVariables((), [path]).learn(request.params)
     os.chdir(folder)
     if folder not in sys.path:
         sys.path.insert(0, folder)
@@ -39,6 +41,9 @@ def compile_python_file(
     function = vars(module).get("pipeline")
     if not callable(function):
         raise UsageError(f"{shown}: define a function `pipeline(**params)` that returns the nodes to run")
+    listed = vars(module).get("secrets")
+    secrets = SecretVariables([*map(str, listed)] if isinstance(listed, list | tuple) else (), [path])
+    secrets.learn(request.params)
     params = _typed_params(function, request.params, shown)
     nodes: list[Node[Any]] = []
 
@@ -49,7 +54,7 @@ def compile_python_file(
     _as_user_code(path, shown, build)
     if not nodes:
         raise UsageError(f"{shown}: `pipeline` must return a node, or a list of nodes")
-    return NodeProgram(nodes, folder, only=request.targets, keep_values=False)
+    return NodeProgram(nodes, folder, only=request.targets, keep_values=False, secrets=secrets)
 
 
 def _as_user_code(path: str, shown: str, call: Callable[[], object]) -> None:

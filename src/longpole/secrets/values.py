@@ -1,95 +1,44 @@
-"""The secrets that a run knows, and the search for them in text and files."""
+"""The secret values that this process has met, and the search for them in text and files.
+
+There is one registry, `SECRETS`, since a value that is secret in one run is secret wherever the process may
+print or store it: in a nested run, in the next run of `--watch`, and in an error that ends the command.
+"""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from threading import Lock
 from typing import Any, Final
 
 MASK: Final = "***"
-# Shorter values are too often ordinary words, unless the user has said that they are secret.
+# A shorter value is too often an ordinary word or number.
 SHORTEST: Final = 8
 
-_ENDINGS: Final = (
-    *("TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "_PASS", "_PWD"),
-    *("API_KEY", "ACCESS_KEY", "SECRET_KEY", "PRIVATE_KEY", "SIGNING_KEY", "ENCRYPTION_KEY", "ACCOUNT_KEY"),
-    "LONGPOLE_REMOTE_KEY",
-)
-_READ_BYTES: Final = 1 << 20
 
+class Spellings:
+    """Byte strings to look for. It never changes, so any thread may use it."""
 
-class Secrets:
-    """`listed` names secret variables, and with a leading `!` those that only look like one.
-
-    `public` is the text of the pipeline's files. A value that is written there is no secret.
-    Any thread may add a secret while others mask.
-    """
-
-    def __init__(self, listed: Iterable[str] = (), public: Sequence[bytes] = ()) -> None:
-        listed = list(listed)
-        self._unmarked = {name[1:] for name in listed if name.startswith("!")}
-        self._listed = set(listed) - self._unmarked
-        self._public = public
-        self._lock = Lock()
-        self._values: dict[bytes, str] = {}  # The secret behind each spelling.
-        self.spellings: Sequence[bytes] = ()  # Longest first, since one may hold another.
-
-    def __bool__(self) -> bool:
-        return bool(self.spellings)
-
-    def may_hold(self, name: str) -> bool:
-        """Whether a variable of this name is secret, given a value that could be."""
-        return name in self._listed or (name.upper().endswith(_ENDINGS) and name not in self._unmarked)
-
-    def is_secret(self, name: str, value: str | None) -> bool:
-        if not (value and self.may_hold(name) and (name in self._listed or len(value) >= SHORTEST)):
-            return False
-        encoded = _encoded(value)
-        return not any(encoded in text for text in self._public)
-
-    def is_unkeyed(self, name: str, value: str | None) -> bool:
-        """Whether the variable stays out of keys, so that rotating it reruns nothing."""
-        return name in self._listed and (not value or self.is_secret(name, value))
-
-    def add_variables(self, variables: Mapping[str, str | None]) -> None:
-        for name, value in variables.items():
-            if value and self.is_secret(name, value):
-                self.add(value)
-
-    def add(self, value: str) -> None:
-        if value.strip() and _encoded(value.strip()) not in self._values:
-            with self._lock:
-                self._values = dict.fromkeys(_spellings(value.strip()), value) | self._values
-                self.spellings = sorted(self._values, key=len, reverse=True)
+    def __init__(self, spellings: Iterable[bytes] = ()) -> None:
+        self.each = sorted(spellings, key=len, reverse=True)  # Longest first, since one may hold another.
 
     def are_in(self, data: str | bytes) -> bool:
-        if not self.spellings:
+        if not self.each:
             return False
-        encoded = _encoded(data) if isinstance(data, str) else data
-        return any(spelling in encoded for spelling in self.spellings)
-
-    def in_file(self, path: str) -> set[str]:
-        """The secrets that a file holds. It is read in constant memory."""
-        found: set[str] = set()
-        if spellings := self.spellings:
-            with open(path, "rb") as file:
-                window = b""
-                while chunk := file.read(_READ_BYTES):
-                    window = window[-len(spellings[0]) :] + chunk
-                    found.update(self._values[spelling] for spelling in spellings if spelling in window)
-        return found
+        return any(map((encoded(data) if isinstance(data, str) else data).__contains__, self.each))
 
     def mask_bytes(self, data: bytes) -> bytes:
-        for spelling in self.spellings:
+        for spelling in self.each:
             data = data.replace(spelling, MASK.encode())
         return data
 
     def mask(self, text: str) -> str:
-        return self.mask_bytes(_encoded(text)).decode(errors="surrogateescape") if self.are_in(text) else text
+        return os.fsdecode(self.mask_bytes(encoded(text))) if self.are_in(text) else text
 
     def mask_data(self, data: Any) -> Any:
-        """Masks the text at any depth of plain lists, tuples and dicts."""
+        """Masks the text at any depth of plain data."""
         if isinstance(data, str):
             return self.mask(data)
+        if isinstance(data, bytes):
+            return self.mask_bytes(data)
         if isinstance(data, dict):
             return {self.mask_data(key): self.mask_data(value) for key, value in data.items()}
         if isinstance(data, list):
@@ -97,7 +46,55 @@ class Secrets:
         return tuple(map(self.mask_data, data)) if isinstance(data, tuple) else data
 
 
-def _encoded(text: str) -> bytes:
+class SecretValues:
+    def __init__(self) -> None:
+        self.all = Spellings()
+        # Those that can be masked in anything, such as JSON or a task's name, without hitting something else.
+        self.long = Spellings()
+        self.listed = Spellings()  # They are left out of keys.
+        self.reached_call_key = False  # One of the others is in the key of some Python call.
+        self._secrets: dict[bytes, str] = {}  # Behind each spelling.
+        self._lock = Lock()
+
+    def add(self, value: str, *, listed: bool = False) -> None:
+        if not (whole := encoded(value.strip())):
+            return
+        with self._lock:
+            if whole not in self._secrets:
+                self._secrets = dict.fromkeys(_spellings(value.strip()), value) | self._secrets
+                self.long = Spellings(each for each in self._secrets if len(each) >= SHORTEST)
+                self.all = Spellings(self._secrets)
+            if listed and whole not in self.listed.each:
+                self.listed = Spellings([*self.listed.each, whole])
+
+    def found_in(self, chunks: Iterable[bytes]) -> set[str]:
+        """The secrets that a stream holds, also across its chunks."""
+        found: set[str] = set()
+        if spellings := self.all.each:
+            window = b""
+            for chunk in chunks:
+                window = window[-len(spellings[0]) :] + chunk
+                found.update(self._secrets[spelling] for spelling in spellings if spelling in window)
+        return found
+
+    def mask_error(self, error: BaseException | None) -> None:
+        """Changes the messages of an exception and its causes, since Python itself may print them."""
+        seen = set()
+        while error is not None and id(error) not in seen:
+            seen.add(id(error))
+            if any(isinstance(part, str) and self.all.are_in(part) for part in error.args):
+                error.args = tuple(
+                    self.all.mask(part) if isinstance(part, str) else part for part in error.args
+                )
+            if isinstance(error, OSError) and isinstance(error.filename, str):
+                error.filename = self.all.mask(error.filename)
+            error = error.__cause__ or error.__context__
+
+
+SECRETS: Final = SecretValues()
+
+
+def encoded(text: str) -> bytes:
     try:
         return os.fsencode(text)
     except UnicodeEncodeError:
@@ -115,6 +112,6 @@ def _spellings(value: str) -> set[bytes]:
 
         for text in list(texts):
             in_shell_trace = text.replace("'", "'\\''")
-            in_url = quote(_encoded(text), safe="")
+            in_url = quote(encoded(text), safe="")
             texts |= {in_shell_trace, in_url, repr(text)[1:-1], json.dumps(text)[1:-1]}
-    return set(map(_encoded, texts))
+    return set(map(encoded, texts))

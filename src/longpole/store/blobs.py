@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from typing import Final
 
-from longpole.files.digests import EMPTY, hash_file, write_all
+from longpole.files.digests import EMPTY, chunks_of, hash_chunks
 from longpole.store.folder import create_private, names_in, remove_file
 
 _DRAFT: Final = "draft-"
@@ -25,17 +25,13 @@ class Blobs:
     def exists(self, digest: bytes) -> bool:
         return digest == EMPTY or os.access(self.path(digest), os.F_OK)
 
-    def add(self, source: str | bytes) -> bytes:
-        """Stores these bytes, or the file at this path, which is copied and hashed in one pass."""
+    def add(self, source: str | Iterable[bytes]) -> bytes:
+        """Stores these chunks, or the file at this path, which is copied and hashed in one pass."""
         draft = f"{self._folder}/{_DRAFT}{os.urandom(8).hex()}"
         descriptor = create_private(self._state_folder, draft)
         try:
             try:
-                if isinstance(source, str):
-                    digest = hash_file(source, descriptor)
-                else:
-                    write_all(descriptor, source)
-                    digest = sha256(source).digest()
+                digest = hash_chunks(chunks_of(source) if isinstance(source, str) else source, descriptor)
                 self.added.append(os.lseek(descriptor, 0, os.SEEK_CUR))
             finally:
                 os.close(descriptor)

@@ -13,8 +13,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from typing import Any, Final
 
+from longpole.secrets.values import SECRETS
 from longpole.store.folder import DATABASE, LOCKS, create_private, network_type, prepare_folder
 from longpole.store.locks import LockFile
+from longpole.store.masking import masked
 from longpole.store.schema import FORMAT_VERSION, TABLES
 
 _BUSY_SECONDS: Final = 10.0
@@ -95,7 +97,8 @@ class Database:
                 with self._locked(), connection:
                     connection.execute("BEGIN IMMEDIATE")
                     for sql, rows in statements:
-                        connection.executemany(sql, rows)
+                        safe = ([*map(masked, row)] for row in rows) if SECRETS.long.each else rows
+                        connection.executemany(sql, safe)
             except _FAULTS as error:
                 self._fault(error)
                 return False

@@ -14,6 +14,7 @@ from longpole.store.database import Database, Statement
 from longpole.store.ownership import Item
 
 ID_BYTES: Final = 32
+ADOPTED: Final = "it was adopted"  # As `Result.unobserved`.
 
 _MOST_UNDER_A_KEY: Final = 8
 _MOST_USE_ROWS: Final = 32
@@ -59,6 +60,7 @@ class Result(NamedTuple):
     unobserved: str | None = None  # Why it was not observed, if it was not.
     ancestors: bytes = b""  # In that case, a digest of the outputs of all its ancestors.
     folder: bytes = b""  # A digest of the project's absolute path, if its outputs or value contain that.
+    secrets: Sequence[bytes] = ()  # A fingerprint of each secret that its outputs hold.
 
     def blobs(self) -> dict[bytes, int]:
         """The size of each stored file that it needs, by digest."""

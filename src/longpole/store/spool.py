@@ -12,6 +12,7 @@ from typing import Any, Final
 from longpole.files.digests import write_all
 from longpole.files.packing import pack, unpack
 from longpole.store.folder import create_private
+from longpole.store.masking import masked
 
 _LENGTH_BYTES: Final = 8
 _PIECE_BYTES: Final = 1 << 20
@@ -55,7 +56,7 @@ def pieces(path: str) -> Iterator[bytes]:
 
 
 def framed(data: Any) -> bytes:
-    packed = pack(data)
+    packed: bytes = masked(pack(data))
     return len(packed).to_bytes(_LENGTH_BYTES) + packed
 
 

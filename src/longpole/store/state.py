@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 from longpole.core.errors import UsageError
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
+from longpole.secrets.values import SECRETS
 from longpole.store.blobs import Blobs
 from longpole.store.database import Database
 from longpole.store.digest_table import StoredDigests
@@ -26,6 +27,7 @@ from longpole.store.results import Results
 
 if TYPE_CHECKING:
     from longpole.store.records import CacheSummary, RunRecord
+    from longpole.store.remote.connection import RemoteConnection
 
 
 def _to_stderr(message: str) -> None:
@@ -65,6 +67,7 @@ class Store:
         self.journal = Journal(database, pipeline, self.history)
         self.logs = Logs(self.folder, pipeline, database.writable, self._say)
         self._last_version = ("", b"")
+        self._remote: RemoteConnection | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -80,6 +83,18 @@ class Store:
 
     def ownership(self, root: str) -> Ownership:
         return Ownership(self.database, self.pipeline, os.path.relpath(root, os.path.dirname(self.folder)))
+
+    def remote(self, declared: str | None, root: str) -> "RemoteConnection | None":
+        """The one that the environment names, or else the pipeline. An empty variable turns it off."""
+        address = os.environ.get("LONGPOLE_REMOTE", declared or "").strip()
+        if address and self._remote is None:
+            from longpole.store.remote import connection
+
+            if "://" not in address:
+                start = "" if "LONGPOLE_REMOTE" in os.environ else root
+                address = os.path.abspath(os.path.join(start, os.path.expanduser(address)))
+            self._remote = connection.RemoteConnection(address, self._say)
+        return self._remote
 
     def memo(self, topic: str) -> Memo:
         return Memo(self.database, topic)
@@ -147,7 +162,8 @@ class Store:
         return kept[1] if kept and kept[0] == key else None
 
     def remember(self, key: str | bytes, data: bytes) -> None:
-        self.database.write([self.notes.put("parsed", (key, data))])
+        if not SECRETS.long.are_in(data):  # Masking would damage it.
+            self.database.write([self.notes.put("parsed", (key, data))])
 
     def _migrate(self, connection: Connection, locks: LockFile | None) -> None:
         from longpole.store.migration import migrate

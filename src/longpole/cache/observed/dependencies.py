@@ -13,6 +13,7 @@ from longpole.model.accesses import Accesses
 from longpole.model.manifest import Manifest
 from longpole.model.program import Program
 from longpole.model.spec import Command
+from longpole.secrets.values import SECRETS
 from longpole.store.state import Store
 
 Observed = Mapping[str, bytes]
@@ -115,6 +116,26 @@ class Dependencies:
     def waits_for(self, task: int, other: int) -> bool:
         """If not, the other's outputs are no part of the task's listings."""
         return self._present.folders.waits_for(task, other)
+
+    def on_secrets(self, observed: Observed, manifest: Manifest, files: Sequence[str]) -> list[str]:
+        """The dependencies on a variable that holds a secret, or on one of these files."""
+        values = self._present.variables.environment(manifest.command).values
+        names = [
+            *(
+                f"env:{name}"
+                for name, value in values.items()
+                if SECRETS.all.are_in(SECRETS.listed.mask(value))
+            ),
+            *(kind + path for path in files for kind in _FILES),
+        ]
+        return [name for name in names if observed.get(name)]
+
+    def digest(self, name: str, manifest: Manifest) -> bytes:
+        """What a dependency on a variable or a file has now."""
+        kind, _, subject = name.partition(":")
+        if kind == "env":
+            return self._present.variables.environment(manifest.command).digest(subject)
+        return self._present.file(self._present.from_portable(subject))
 
     def named_variables(self, command: Command, scripts: Sequence[str]) -> dict[str, bytes]:
         """The digests of the variables and params that a command or these files name."""

@@ -26,7 +26,9 @@ class Present:
     def __init__(self, program: Program, tree: Tree, store: Store) -> None:
         self.tree = tree
         self.places = places = Places(program.root, store.folder)
-        self.variables = Variables(places, tree, store.memo("names"), program.settings.ignore_env)
+        self.variables = Variables(
+            places, tree, store.memo("names"), [*program.settings.ignore_env, *program.secrets.unkeyed]
+        )
         self._ownership = store.ownership(program.root)
         self.folders = Folders(program, places, tree, self._ownership.maker)
         self.ignored: Sequence[str] = program.settings.ignore

@@ -15,6 +15,7 @@ from longpole.cache.observed.vocabulary import Vocabulary, checksum
 from longpole.files import effort
 from longpole.files.tree import Tree
 from longpole.model.spec import Command
+from longpole.secrets.values import SECRETS
 from longpole.store.memo import Memo
 
 # They say where and when a task runs, not what it is to do. PATH counts through the programs that it leads to.
@@ -191,7 +192,11 @@ class Variables:
 
 
 def digest_of_variable(name: str, value: str | None, places: Places) -> bytes:
-    return b"" if value is None else sha256(os.fsencode(f"{name}={places.portable_text(value)}")).digest()
+    return (
+        b""
+        if value is None
+        else sha256(os.fsencode(f"{name}={places.portable_text(SECRETS.listed.mask(value))}")).digest()
+    )
 
 
 def _matcher(patterns: Sequence[str]) -> Callable[[str], bool]:

@@ -24,10 +24,11 @@ from longpole.cache.outputs.workspace import Workspace, describe
 from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
 from longpole.files import effort, paths
-from longpole.files.digests import Stat
+from longpole.files.digests import Stat, chunks_of
 from longpole.files.tree import Tree
 from longpole.model.accesses import Accesses
 from longpole.model.spec import Files
+from longpole.secrets.values import SECRETS
 from longpole.store.ownership import Item, Owned, Ownership
 from longpole.store.state import Store
 
@@ -38,6 +39,7 @@ class Made(NamedTuple):
     items: Sequence[Item]
     digest: bytes  # Empty unless the contents were read.
     stored: bool  # Whether the cache has copies.
+    secrets: Collection[str] = ()  # Those that its files hold.
 
 
 class Outputs:
@@ -82,10 +84,11 @@ class Outputs:
         followed = (tree.stat(stat.path) or stat if stat.path in outputs.exact else stat for stat in counted)
         return digest_of_items(item_of(stat, content_of(tree, stat), own=False) for stat in followed)
 
-    def drift(self, task: str, files: Files, items: StoredItems) -> Drift:
+    def drift(self, task: str, files: Files, items: StoredItems, *, has_copies: bool = False) -> Drift:
+        """With `has_copies`, every file counts as stored, as it will be once it has been downloaded."""
         if are_plainly_intact(self._files, task, files.outputs, items):
             return INTACT
-        return drift_of(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)))
+        return drift_of(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)), has_copies)
 
     def restore(self, task: str, files: Files, items: StoredItems) -> None:
         """For a result whose drift is not lost. Raises `OSError` if it cannot be done after all."""
@@ -249,8 +252,12 @@ class Outputs:
         size = sum(stat.size for stat in present.values() if S_ISREG(stat.mode) and attempt.has_changed(stat))
         stored = store_copies and self._store.database.writable and size <= self._store.eviction.largest
 
+        secrets: set[str] = set()
+
         def read(stat: Stat) -> bytes:
             nonlocal stored
+            secrets.update(SECRETS.found_in(chunks_of(self._tree.full_path(stat.path))))
+            stored = stored and not secrets
             digests, blobs = self._tree.digests, self._store.blobs
             if stored and not ((known := digests.known(stat)) and blobs.exists(known)):
                 try:
@@ -263,7 +270,7 @@ class Outputs:
 
         items = attempt.succeeded(present, touched, read)
         digest = digest_of_items(item for item in items if not attempt.outputs.bookkeeping(item.path))
-        return Made(items, digest, stored)
+        return Made(items, digest, stored, secrets)
 
     def _settle(self, fields: Sequence[Any], last_alive: int) -> None:
         note, store = killed.AttemptNote._make(fields), self._store

@@ -42,7 +42,7 @@ def are_plainly_intact(
     return are_named or files.records.paths_of(task) <= {item[0] for item in items}
 
 
-def drift_of(files: OwnFiles, outputs: DeclaredOutputs, wanted: Sequence[Item]) -> Drift:
+def drift_of(files: OwnFiles, outputs: DeclaredOutputs, wanted: Sequence[Item], has_copies: bool) -> Drift:
     tree, records = files.tree, files.records.under(outputs.patterns)
     effort.spend(len(wanted) * effort.FILE_COST)
     untouchable = intact_bookkeeping(tree, outputs, wanted, records)
@@ -53,7 +53,9 @@ def drift_of(files: OwnFiles, outputs: DeclaredOutputs, wanted: Sequence[Item]) 
     }
     changes = [(item.path, how) for item, how in changed.items()]
     changes += [(path, "is left over") for path in _leftovers(files, outputs, wanted, records, untouchable)]
-    return Drift(sorted(changes), _why_lost(files, outputs, wanted, list(changed)) if changes else None)
+    return Drift(
+        sorted(changes), _why_lost(files, outputs, wanted, list(changed), has_copies) if changes else None
+    )
 
 
 def difference(tree: Tree, item: Item, records: Mapping[str, Owned]) -> str | None:
@@ -104,7 +106,11 @@ def _leftovers(
 
 
 def _why_lost(
-    files: OwnFiles, outputs: DeclaredOutputs, wanted: Sequence[Item], changed: Sequence[Item]
+    files: OwnFiles,
+    outputs: DeclaredOutputs,
+    wanted: Sequence[Item],
+    changed: Sequence[Item],
+    has_copies: bool,
 ) -> str | None:
     effort.slow()
     if stray := _stray(outputs, wanted):
@@ -117,7 +123,8 @@ def _why_lost(
         if not (item.own or S_ISDIR(item.mode)):
             return f"'{item.path.rstrip('/')}' is not a file that the cache keeps"
         if S_ISREG(item.mode) and not (
-            files.store.blobs.exists(item.content)
+            has_copies
+            or files.store.blobs.exists(item.content)
             or files.held_copy(outputs.task, held, item.path, item.content)
             or has_contents(files.tree, item)
         ):

@@ -15,10 +15,11 @@ from longpole.cache.outputs.items import content_of, is_same_file, item_of, scan
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.errors import some_names
 from longpole.files import effort, paths
-from longpole.files.digests import Stat
+from longpole.files.digests import Stat, chunks_of
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.files.walk import look_at
+from longpole.secrets.values import SECRETS
 from longpole.store.aside import move_aside
 from longpole.store.folder import make_private, move, remove_file
 from longpole.store.locks import lock_number
@@ -238,6 +239,9 @@ class OwnFiles:
                 and sum(stat.size for stat in stats) <= self.store.eviction.largest
             ):
                 with suppress(OSError):
+                    files = (self.tree.full_path(stat.path) for stat in stats if S_ISREG(stat.mode))
+                    if any(SECRETS.found_in(chunks_of(path)) for path in files):
+                        continue
                     items = [item_of(stat, self._stored(stat), own=True) for stat in stats]
                     self.store.memo(_REPLACED).put(digest_of((run, task)), items)
 

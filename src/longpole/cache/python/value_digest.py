@@ -20,6 +20,7 @@ from longpole.executors.protocol import Remote
 from longpole.files.packing import canonical
 from longpole.model.reasons import NoKey
 from longpole.model.spec import Placeholder
+from longpole.secrets.values import SECRETS
 
 ATOMS: Final = frozenset({type(None), bool, int, float, complex, str})
 
@@ -74,6 +75,9 @@ def is_from_typing(value: object) -> bool:
 
 def encode_atom(value: Any) -> bytes:
     kind = type(value)
+    if kind is str and SECRETS.all.are_in(value):
+        value = SECRETS.listed.mask(value)
+        SECRETS.reached_call_key |= SECRETS.all.are_in(value)
     text = value if kind is str else hex(value) if kind is int else repr(value)  # Decimal text has a limit.
     return f"{kind.__name__} {text}".encode(errors="surrogatepass")
 
@@ -210,6 +214,8 @@ def _leaf_digest(value: Any) -> bytes | None:
         try:
             data = canonical(value)
         except (OverflowError, TypeError, ValueError):  # Such as a complex number, or a very large integer.
+            return None
+        if SECRETS.all.are_in(data):
             return None
     else:
         return None

@@ -82,7 +82,7 @@ class CommandExecutor:
         left_processes = self._settle(attempt, command, tree, pipes, failed=status != 0)
         if status:
             if value:
-                show_unused_value(attempt, value.text())
+                show_unused_value(attempt, value.text(), is_secret=command.has_secret_value)
             error = spawn.failure(status)
             if terminal and error.code == 128 + signal.SIGINT and not attempt.stopping:
                 attempt.host.interrupt()

@@ -1,7 +1,7 @@
 """Compiles a pipeline file to a program, at the start and whenever a fan-out learns its items."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -20,6 +20,7 @@ from longpole.frontends.pipeline.names import qualified
 from longpole.frontends.pipeline.packages import included_files
 from longpole.frontends.pipeline.problems import Problems, placed
 from longpole.frontends.pipeline.scope import Scope
+from longpole.frontends.pipeline.secret_values import secret_values
 from longpole.frontends.pipeline.selection import Selection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
 from longpole.frontends.pipeline.variables import is_known, joined, known
@@ -77,12 +78,19 @@ class PipelineProgram(Program):
         names = list(dict.fromkeys(map(name_of, chosen)))
         resources = {**pipeline.resources, TERMINAL: 1}
         super().__init__(
-            graph, list(map(declared.specs.get, graph.names)), root=root, resources=resources, targets=names
+            graph,
+            list(map(declared.specs.get, graph.names)),
+            root=root,
+            resources=resources,
+            targets=names,
+            secrets=self._scope.environment.secrets,
         )
         self.can_grow = bool(self._declarer.waiters)
         self.assumptions = [text for name, text in catalog.assumptions.items() if name in keys]
         self._describe([family for name, family in catalog.families.items() if name in keys])
         self._capture(selected)
+        self._scope.secret_values = secret_values(catalog, self.secrets)
+        self.has_secret_values = bool(self._scope.secret_values)
         self._give_args(args, chosen)
 
     def grow(self, name: str, value: object, values: Values) -> Growth | None:
@@ -103,6 +111,10 @@ class PipelineProgram(Program):
             declared = self._declarer.declare(list(selection.batch), gates)
             rows = [known(member.row) for member in members]
             return declared.growth(self, name, rows)
+
+    def secret_uses(self, task: int) -> Collection[str]:
+        own = self.graph.id(task)
+        return self._scope.secret_values.get(own.family, ()) if own.role is Role.TASK else ()
 
     def late_items(self, name: str) -> Sequence[LateItem]:
         catalog = self._catalog
@@ -161,14 +173,9 @@ class PipelineProgram(Program):
                 for pattern in environment.patterns(package, file.ignore)
             ],
             [name for file in files.values() for name in file.ignore_env],
-            # Only the root can say that a variable is no secret.
-            [name for file in files.values() for name in file.secrets if file is pipeline or name[0] != "!"],
             pipeline.remote,
         )
-        self.variables = environment.given
-        self.sources = [
-            os.path.join(self.root, package, os.path.basename(file.path)) for package, file in files.items()
-        ]
+        self.sources = environment.sources
         self.globs = [glob for family in families for glob in family.globs.values()]
         self.other_sources = [
             *(

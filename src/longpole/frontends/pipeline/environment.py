@@ -18,6 +18,7 @@ from longpole.frontends.pipeline.variables import (
     joined,
     known,
 )
+from longpole.secrets.variables import SecretVariables
 
 
 class Surroundings(NamedTuple):
@@ -32,7 +33,14 @@ class Environment:
         self, pipeline: Pipeline, root: str, params: Mapping[str, str], inherited: Mapping[str, str]
     ) -> None:
         self.params = params
-        self.given: list[Mapping[str, str]] = [params]  # All that the user gave, for finding secrets in.
+        files = pipeline.packages
+        self.sources = [os.path.join(root, folder, os.path.basename(files[folder].path)) for folder in files]
+        # Only the root can say that a variable is no secret.
+        listed = [
+            name for file in files.values() for name in file.secrets if file is pipeline or name[0] != "!"
+        ]
+        self.secrets = SecretVariables(listed, self.sources)
+        self.secrets.learn(params)
         self._pipeline = pipeline
         self._root = root
         self._inherited = inherited
@@ -47,8 +55,6 @@ class Environment:
         """For a task with this folder and these `dotenv` files. None leaves out those of the top level too."""
         if (key := (package, cwd, dotenv)) not in self._surroundings:
             self._surroundings[key] = self._gather(package, cwd, dotenv, self._root)
-            if not cwd:
-                self.given.append(self._surroundings[key].env)
         return self._surroundings[key]
 
     def in_copy(self, root: str, package: str, cwd: str, dotenv: tuple[str, ...]) -> Surroundings:
@@ -84,6 +90,7 @@ class Environment:
                 env |= expand_all(file.env, variables.get)
             except BadVariable as error:
                 raise placed(GraphError(f"env {error}"), file, ("env",)) from None
+        self.secrets.learn(known(env))
         return Surroundings(variables, added | {**self.params} | known(env), known(env), dotenv)
 
     def _read(self, path: str) -> Mapping[str, str]:
@@ -91,7 +98,7 @@ class Environment:
         if path not in self._from_files:
             from longpole.frontends.dotenv import read_dotenv
 
-            self.given.append(found := read_dotenv(os.path.join(self._root, path), path))
+            self.secrets.learn(found := read_dotenv(os.path.join(self._root, path), path))
             self._from_files[path] = {name: found[name] for name in found if name not in self._inherited}
         return self._from_files[path]
 

@@ -108,8 +108,11 @@ class Instance(Binder):
                 raise TaskError(f"its env {error}") from None
             shared = env.keys() - {*task.env, *(self.row.keys() - self.columns), *(task.params or ())}
         args = scope.args if name in scope.given_args or self.key in scope.given_args else ()
-        captured = name in scope.captured or self.key in scope.captured or bool(task.branches)
-        return Command(task.run or "", cwd, env, args, task.shell, captured, task.interactive, shared)
+        is_secret = self.key in scope.secret_values
+        captured = is_secret or name in scope.captured or self.key in scope.captured or bool(task.branches)
+        return Command(
+            task.run or "", cwd, env, args, task.shell, captured, task.interactive, shared, is_secret
+        )
 
     def reference(self, text: str, *place: str) -> Text:
         """The full name of another task, or a pattern. It is empty if it cannot be worked out."""

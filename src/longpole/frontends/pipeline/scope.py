@@ -1,7 +1,7 @@
 """What all the tasks of one run share, and what one of them takes from the others."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,6 +33,9 @@ class Scope:
         # Each of these two holds names of tasks, instances and families.
         self.given_args: set[str] = set()
         self.captured: set[str] = set()
+        self.secret_values: Mapping[
+            str, Collection[str]
+        ] = {}  # By task or family: see `Program.secret_uses`.
         self.members: dict[str, list[str]] = {}  # The instances of each family whose items are known.
         self.outputs: dict[str, Sequence[str]] = {}  # Of each task and instance that has some.
 

@@ -15,12 +15,14 @@ from longpole.files import paths
 from longpole.frontends.python.arguments import ATOMS, SHARED_DATA, lift, refuse_lazy_nodes
 from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
 from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node, Settled
+from longpole.frontends.python.secret_values import nodes_passed_to_secrets, takes_secrets
 from longpole.frontends.python.tasks import Task
 from longpole.model.builder import GraphBuilder, refuse_taken
 from longpole.model.functions import code_of
 from longpole.model.options import FILE_KEYS
 from longpole.model.program import TERMINAL, Growth, Program
 from longpole.model.spec import Call, Files, TaskSpec, Values
+from longpole.secrets.variables import SecretVariables
 
 if TYPE_CHECKING:
     from longpole.frontends.python.labels import CallLabels
@@ -35,13 +37,21 @@ class NodeProgram(Program):
     can_grow = True
 
     def __init__(
-        self, wanted: Sequence[Node[Any]], root: str, *, only: Sequence[str] = (), keep_values: bool = True
+        self,
+        wanted: Sequence[Node[Any]],
+        root: str,
+        *,
+        only: Sequence[str] = (),
+        keep_values: bool = True,
+        secrets: SecretVariables | None = None,
     ) -> None:
         self.naming = naming = Naming()
         self._specs_of_tasks: dict[Maker, TaskSpec] = {}
         self._scopes: dict[str, str] = {}
         self._producers: Producers | None = None
         self.root = root
+        self.secrets = secrets or SecretVariables()
+        self._secret_takers: set[Maker] = set()
         self._pinned: set[Node[Any]] = set()
         self._latest_nodes: Sequence[Node[Any]] = ()
         with PausedCollector():
@@ -57,7 +67,9 @@ class NodeProgram(Program):
             graph = declared.graph(needs_are_values=True)
             targets = [naming.names[node] for node in wanted]
             specs = list(map(declared.specs.get, graph.names))
-        super().__init__(graph, specs, root=root, resources={TERMINAL: 1}, targets=targets)
+        super().__init__(
+            graph, specs, root=root, resources={TERMINAL: 1}, targets=targets, secrets=self.secrets
+        )
         self.kept: set[str] = set(targets) if keep_values else set()
         naming.captured.update(self.kept)
         self._keep_pinned()
@@ -93,6 +105,9 @@ class NodeProgram(Program):
         from longpole.frontends.python.labels import CallLabels
 
         return CallLabels()
+
+    def secret_uses(self, task: int) -> Collection[str]:
+        return self.naming.secret_uses.get(self.graph.names[task], ())
 
     def adds_tasks(self, value: object) -> bool:
         try:
@@ -224,17 +239,23 @@ class NodeProgram(Program):
                 self._declare_options(node, name, declared)
         if any(spec.is_command for spec in set(specs.values())):
             self.naming.captured.update(names[need] for node in nodes for need in node._inputs)
+        for node in nodes if self._secret_takers else ():
+            if node._task in self._secret_takers:
+                for need, variable in nodes_passed_to_secrets(node, self.secrets):
+                    self.naming.secret_uses.setdefault(names[need], set()).add(variable)
+                    self.has_secret_values = True
         if any(spec.files for spec in set(specs.values())):
             self._declare_implied(declared)
         return declared
 
     def _spec(self, task: Maker, name: str) -> TaskSpec:
         binder = NodeBinder(task, self.naming)
+        if takes_secrets(task, self.secrets):
+            self._secret_takers.add(task)
         for path in task.settings.dotenv:
             from longpole.frontends.dotenv import read_dotenv
 
-            found = read_dotenv(os.path.join(self.root, path), path)
-            self.variables = [*self.variables, found]
+            self.secrets.learn(found := read_dotenv(os.path.join(self.root, path), path))
             binder.from_dotenv |= {key: value for key, value in found.items() if key not in os.environ}
         self._specs_of_tasks[task] = spec = _spec_of(task, binder, self.root)
         if spec.files and (fault := spec.files.fault(self.root)):

@@ -22,6 +22,7 @@ class Naming:
         self.names: dict[Node[Any], str] = {}
         self.nodes: dict[str, Node[Any]] = {}
         self.captured: set[str] = set()  # Commands whose output something uses.
+        self.secret_uses: dict[str, set[str]] = {}  # See `Program.secret_uses`.
 
 
 class NodeBinder(Binder):
@@ -68,7 +69,10 @@ class NodeBinder(Binder):
         own = as_text(*args)
         shared = self.from_dotenv.keys() - own
         return self._command._replace(
-            env=self.from_dotenv | own, captured=name in self._naming.captured, shared=shared
+            env=self.from_dotenv | own,
+            captured=name in self._naming.captured,
+            has_secret_value=name in self._naming.secret_uses,
+            shared=shared,
         )
 
 

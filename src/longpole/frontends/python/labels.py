@@ -2,7 +2,6 @@
 
 import os
 from enum import Enum
-from functools import lru_cache
 from itertools import islice
 from typing import Any, Final
 
@@ -11,7 +10,7 @@ from xxhash import xxh3_64_hexdigest
 from longpole.frontends.python.arguments import Shape
 from longpole.frontends.python.nodes import Maker, Node
 from longpole.model.functions import parameter_names
-from longpole.secrets.values import Secrets
+from longpole.secrets.variables import looks_secret
 
 _LONGEST_LABEL: Final = 60
 _LONGEST_VALUE: Final = 40
@@ -20,7 +19,6 @@ _ENDS_OF_TEXT: Final = 256
 _DEEPEST: Final = 3
 _NUMBERS: Final = frozenset({type(None), bool, float, complex, range})
 _BRACKETS: Final[dict[type, str]] = {list: "[%s]", tuple: "(%s)", dict: "{%s}"}
-_looks_secret: Final = lru_cache(maxsize=1024)(Secrets().may_hold)
 
 
 class CallLabels:
@@ -59,7 +57,7 @@ class CallLabels:
                 continue
             if not isinstance(name, str):
                 name = names[name] if name < len(names) else ""
-            if not _looks_secret(name):
+            if not looks_secret(name):
                 text = _short(value, 0)
                 sketch += f"{name}={text if type(value) in (int, float) else _sketch(value, 0)} "
                 if text is not None and len(text) <= _LONGEST_VALUE and room >= 0:
@@ -90,7 +88,7 @@ def _short(value: Any, depth: int) -> str | None:
             return None
         if kind is dict:
             members = [
-                f"{key}={text}" for key, text in zip(value, members, strict=True) if not _looks_secret(key)
+                f"{key}={text}" for key, text in zip(value, members, strict=True) if not looks_secret(key)
             ]
         return _BRACKETS[kind] % ", ".join(map(str, members))
     return None
@@ -126,4 +124,4 @@ def _sketch(value: Any, depth: int) -> object:
 
 
 def _is_secret_key(key: object) -> bool:
-    return type(key) is str and _looks_secret(key)
+    return type(key) is str and looks_secret(key)

@@ -6,6 +6,7 @@ from typing import TextIO
 
 from longpole.core.errors import CommandFailed
 from longpole.core.events import Event, Notice, RunFinished, TaskFailed, TaskOutput, TaskRetrying
+from longpole.secrets.values import SECRETS
 from longpole.views.terminal.failures import Failures, error_text
 from longpole.views.terminal.streams import OUT, Streams
 from longpole.views.terminal_text import Paint, printable
@@ -28,7 +29,7 @@ class JsonView:
             self._streams.say(f"longpole: {printable(event.message)}")
             return
         text = self._output_lines(event) if type(event) is TaskOutput else self._encode(_fields(event)) + "\n"
-        self._streams.write(OUT, text.encode())
+        self._streams.write(OUT, SECRETS.long.mask_bytes(text.encode()))
         if type(event) is RunFinished and event.status != "succeeded":
             self._streams.say(*self._failures.report(self._paint))
 

@@ -7,6 +7,7 @@ from typing import Final
 
 from longpole.core.events import Event, RunFinished
 from longpole.project.launch import Launch
+from longpole.secrets.values import SECRETS
 from longpole.views.terminal.failures import Failures
 from longpole.views.terminal.labels import LabelledOutput
 from longpole.views.terminal.progress import Progress
@@ -100,7 +101,7 @@ class StepSummary:
         """HTML, since Markdown is not read inside it and users' text so stays text."""
 
         def block(tag: str, text: str) -> str:
-            return f"<{tag}>{escape(text, quote=False)}</{tag}>"
+            return f"<{tag}>{escape(SECRETS.long.mask(text), quote=False)}</{tag}>"
 
         verdict, counts = self._progress.outcome(finished)
         yield block("h3", f"Longpole: {verdict}")

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 from typing import Final, TextIO
 
+from longpole.secrets.values import SECRETS
+
 OUT: Final = 0
 ERR: Final = 1
 
@@ -47,7 +49,7 @@ class Streams:
             self._held.add(channel, data)
 
     def encode(self, channel: int, text: str) -> bytes:
-        return text.encode(self.files[channel].encoding or "utf-8", "backslashreplace")
+        return SECRETS.long.mask(text).encode(self.files[channel].encoding or "utf-8", "backslashreplace")
 
     def say(self, *lines: str) -> None:
         """Writes Longpole's own words, which go to standard error."""
