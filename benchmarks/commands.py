@@ -112,15 +112,24 @@ def commands(_):
             row("2,000 cacheable commands, cold", took["longpole"], peer, took[peer], goal)
 
 
+def edit_an_input(root, runner):
+    (root / runner / "in/1").write_text(os.urandom(4).hex())
+
+
 def nothing_to_do(_):
     heading("Nothing to do, whole process")
     for count, goal, rounds in ((10, 2, 31), (10_000, 3, 7)):
-        with for_every_runner(touches(count)) as (_, calls):
+        with for_every_runner(touches(count)) as (root, calls):
             del calls["make"]
             settle(calls)
             took = side_by_side(calls, rounds)
+            del calls["doit"]
+            edited = side_by_side(calls, 7, partial(edit_an_input, root))
         row(f"{count:,} tasks", took["longpole"], "doit", took["doit"], goal, unit="ms")
-        row(f"{count:,} tasks", took["longpole"], "ninja", took["ninja"], unit="ms")
+        for work, times, most in ((f"{count:,} tasks", took, 3), ("The same, one input edited", edited, 4)):
+            row(
+                work, times["longpole"], "ninja", times["ninja"], most * (count > 10), at_most=True, unit="ms"
+            )
     walk = "import os\nfor d in os.scandir('in'):\n for f in os.scandir(d.path): f.stat()"
     with scratch({"t": {"run": "true", "inputs": ["in"]}}) as folder:
         for number in range(100_000):
@@ -142,6 +151,26 @@ def nothing_to_do(_):
         at_most=True,
         unit="ms",
     )
+
+
+def shared_folder(_):
+    heading("Nothing to do for n tasks that read one folder of 10n files")
+    kinds = {
+        "Declared": {"run": "true", "inputs": ["data"]},
+        "Declared, with a file of its own": {"run": "true", "inputs": ["data", "data/$i"]},
+        "Observed": {"run": "echo data/* > out/$i", "inputs": [], "outputs": ["out/$i"]},
+    }
+    for kind, task in kinds.items():
+        took = {}
+        for count in (30, 300):
+            with scratch({"t": {"foreach": {"i": list(range(count))}, **task}}) as folder:
+                (folder / "data").mkdir()
+                for number in range(10 * count):
+                    (folder / f"data/{number}").write_text(str(number))
+                run = call(LONGPOLE, "run", cwd=folder)
+                run()
+                took[count] = seconds(run, rounds=5)
+        row(f"{kind}, 300 tasks", took[300], "30 tasks", took[30], 8, at_most=True, unit="ms")
 
 
 def on_terminal(argv, folder):
@@ -334,4 +363,4 @@ def looking(_):
         row(work, large, "with 50 tasks", took[0][work], at_most=True, unit="ms")
 
 
-BENCHMARKS = [commands, nothing_to_do, terminal, replays, compiling, load, looking]
+BENCHMARKS = [commands, nothing_to_do, shared_folder, terminal, replays, compiling, load, looking]
