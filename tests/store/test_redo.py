@@ -134,3 +134,26 @@ def test_why_lists_the_files(project):
     listed = [line.split() for line in why(project, "t", "--files").splitlines()]
     assert all(row in listed for row in (["input", "declared"], ["file", "seen"], ["absent", "absent"]))
     assert {"kind": "file", "name": "seen"} in json.loads(why(project, "t", "--files", "--json"))["files"]
+
+
+def test_a_client_is_not_reused_when_its_server_may_have_read_other_code(project):
+    serve = f"touch port; ({project.until('ask')}; cat code > half; mv half answer; sleep 60) &"
+    client = cached(f"touch ask; {project.until('answer')}; mv answer out; rm ask", "out", needs=["server"])
+    project.tasks({"server": cached(serve, "port"), "client": client}, ignore=["ask", "answer"])
+    for text in "12":
+        project.write("code", text)
+        assert project.run().started == ["server", "client"] and project.read("out") == text
+
+
+def test_turning_observation_on_gives_an_observed_result(project):
+    for observe in (False, True):
+        project.tasks({"t": cached("true", observe=observe)})
+        assert project.run().started == ["t"]
+    assert "not observed" not in why(project, "t")
+
+
+def test_a_prediction_allows_for_a_file_that_a_set_up_makes_again(project):
+    db = {"run": "touch port up", "outputs": ["port"], "cleanup": "rm up"}
+    project.tasks({"db": db, "t": cached("cat up", needs=["db"])})
+    project.run()
+    assert why(project, "t").startswith("t may run") and project.run().states["t"] == "cached"

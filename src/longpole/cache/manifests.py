@@ -259,6 +259,8 @@ def _definition(name: str, command: Command, spec: TaskSpec, secrets: SecretVari
         definition["the list of arguments"] = command.args
     if spec.traits.branches:
         definition["the list of its branches"] = spec.traits.branches
+    if not spec.observe:  # So that turning it on gives a result that was observed.
+        definition["the setting `observe`"] = False
     if spec.incremental:
         definition["the setting `incremental`"] = True
     if command.env and not (spec.cacheable and command.env is command.shared):

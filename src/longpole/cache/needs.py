@@ -34,6 +34,7 @@ class Needs:
         self.outputs: dict[int, bytes] = {}  # Digests of the outputs that are in some key.
         # Calls that returned tasks. They became steps, yet stand for themselves.
         self.growers: set[int] = set()
+        self.lingering: set[int] = set()  # Tasks that left processes behind, other than services.
         # Only in a prediction: tasks of which it is not known whether they run.
         self.undecided: set[int] = set()
         self._program = program
@@ -148,6 +149,8 @@ class Needs:
             return b"pruned"
         if outcomes.states[need] >= FAILED or (result and result.flags & Flag.FAILED):
             return Reason(Why.NEED_FAILED, self.shown(need))
+        if need in self.lingering:  # What those go on to read is not seen.
+            return Reason(Why.NEED_UNCACHED, self.shown(need), "leaves processes in the background")
         branch = outcomes.branches[need].encode() if used and need in outcomes.branches else b""
         if made := self._made(need):
             return made if isinstance(made, Reason) else made + branch

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from longpole.cache.disk import NO_RUN, Disk
 from longpole.cache.manifests import Manifests
 from longpole.cache.needs import NeedDigest, Needs
+from longpole.cache.observed.dependencies import Change
 from longpole.core.decision import Outcomes
 from longpole.core.states import FAILED
 from longpole.files import paths
@@ -87,9 +88,11 @@ class FileOverlay(Disk):
         self.tree = RestoredTree(program.root, store)  # `outputs` goes on looking at the real files.
         self.needs = PredictedNeeds(program, outcomes, NO_RUN, self.outputs.digest)
         self._writers: PathIndex[int] = PathIndex()
+        self._has_uncached_pending = False
 
-    def will_run(self, manifest: Manifest) -> None:
+    def will_run(self, manifest: Manifest, spec: TaskSpec) -> None:
         self.needs.pending.add(manifest.task)
+        self._has_uncached_pending |= not spec.cacheable
         for patterns in (manifest.files.outputs, manifest.files.edits):
             self._writers.add(patterns, manifest.task)
 
@@ -126,9 +129,15 @@ class FileOverlay(Disk):
                 writers[path] = self._writer_within(path, manifest.task)
         certain = (each for each in changes if writers.get(each.path or "") is None)
         return [
-            *(Reason(Why.CHANGED, each.subject, each.how) for each in certain),
+            *map(self._reason, certain),
             *(awaiting(self.needs.shown(writer)) for writer in set(writers.values()) if writer is not None),
         ]
+
+    def _reason(self, change: Change) -> Reason:
+        """A task that always runs need not declare its files, and often makes those that its clean-up removed."""
+        if self._has_uncached_pending and change.path and self.tree.stat(change.path) is None:
+            return Reason(Why.AWAITS, f"whether an earlier task makes {change.subject} again")
+        return Reason(Why.CHANGED, change.subject, change.how)
 
     def _writer(self, path: str) -> int | None:
         """A task that has yet to write the path."""
@@ -142,7 +151,7 @@ class FileOverlay(Disk):
         return next((writer for writer in writers if self.dependencies.waits_for(task, writer)), None)
 
 
-class Change(NamedTuple):
+class Writes(NamedTuple):
     """What a predecessor, or all those behind a gate, have yet to do."""
 
     writer: int | None  # One that will or may run, and write files.
@@ -157,9 +166,9 @@ class PredictedNeeds(Needs):
         self.pending: set[int] = set()  # They will or may run.
         self.restored: set[int] = set()
         self.unexpanded: set[int] = set()  # Families that may get other instances than those assumed.
-        self._behind_gates: dict[int, Change | None] = {}
+        self._behind_gates: dict[int, Writes | None] = {}
 
-    def changes(self, task: int) -> list[Change]:
+    def changes(self, task: int) -> list[Writes]:
         """One for each predecessor that has yet to run or be restored."""
         if not (self.pending or self.restored):
             return []
@@ -172,20 +181,20 @@ class PredictedNeeds(Needs):
         changes = self.changes(gate)
         writer = next((change.writer for change in changes if change.writer is not None), None)
         patterns = [pattern for change in changes for pattern in change.patterns]
-        summary = Change(writer, patterns if len(patterns) <= _MOST_PATTERNS else _ANYWHERE)
+        summary = Writes(writer, patterns if len(patterns) <= _MOST_PATTERNS else _ANYWHERE)
         self._behind_gates[gate] = summary if changes else None
 
-    def _change(self, task: int) -> Change | None:
+    def _change(self, task: int) -> Writes | None:
         if task in self.unexpanded:
-            return Change(task, _ANYWHERE)
+            return Writes(task, _ANYWHERE)
         if task in self._behind_gates:
             return self._behind_gates[task]
         if task not in self.pending:
-            return Change(None) if task in self.restored else None
+            return Writes(None) if task in self.restored else None
         spec = self._program.specs[task]
         written = (*spec.files.outputs, *spec.files.writes) if spec and spec.files else ()
         patterns = [pattern for pattern in written if not pattern.startswith("!")]
-        return Change(task if patterns else None, patterns)
+        return Writes(task if patterns else None, patterns)
 
     def _own_digest(self, need: int, used: bool) -> NeedDigest:
         if need in self.pending:

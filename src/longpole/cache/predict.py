@@ -243,7 +243,7 @@ class Walk:
             if action is Action.RESTORE:
                 self._files.will_restore(manifest, result)
             return False
-        self._files.will_run(manifest)
+        self._files.will_run(manifest, spec)
         awaits = any(reason.kind is Why.AWAITS for reason in manifest.obstacles)
         # Unless something that it depends on has changed, it may give those that need it what it gave before.
         may_repeat = spec.cacheable and (manifest.files.writes or decision.reasons[0].kind not in _CHANGES)

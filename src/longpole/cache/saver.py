@@ -85,6 +85,8 @@ class Saver:
         if spec.files is not None:
             is_keyed = bool(before and before.key)
             made = self._disk.outputs.collect(attempt.name, execution.accesses, store_copies=is_keyed)
+        if execution.left_processes and spec.ready is None:
+            self._needs.lingering.add(task)
         flags = Flag.LEFT_PROCESSES * execution.left_processes | Flag.NOT_STORED * (not made.stored)
         try:
             if before:

@@ -84,6 +84,8 @@ class Results:
 
     def latest(self, task: str) -> Result | None:
         """The one that the task last made or reused, which is usually the one to reuse. It is cheap in bulk."""
+        if task in self._given:
+            return self._given[task]
         name = task.encode("utf-8", "surrogatepass")
         if (latest := self._latest) is None:
             sql = "SELECT task, data FROM latest JOIN results USING (id) WHERE pipeline = ?"
