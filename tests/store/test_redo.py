@@ -22,6 +22,8 @@ def test_rerun_redoes_a_task_an_instance_or_a_family_and_no_more(project):
     project.run()
     assert project.run("--rerun", "each@2").started == ["each@2"]
     assert sorted(project.run("--rerun", "each", "--rerun", "sum").started) == ["each@1", "each@2", "sum"]
+    assert sorted(project.run("--rerun", "e*@*").started) == ["each@1", "each@2"]
+    assert "not a task of this run" in project.cli("run", "list", "--rerun", "sum").stderr
     assert "sum will run: --rerun names it" in project.cli("run", "-n", "--rerun", "sum").stdout
     assert "did you mean 'sum'" in project.cli("run", "--rerun", "sun").stderr
 

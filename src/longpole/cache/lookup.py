@@ -68,8 +68,7 @@ class Lookup:
         return Why.RERUN if self._uncached and self._is_among(task, self._uncached) else None
 
     def _is_among(self, task: int, names: frozenset[str]) -> bool:
-        own = self._program.graph.id(task)
-        return own.name in names or (own.is_instance and not names.isdisjoint(own.prefixes()))
+        return self._program.graph.id(task).is_among(names)
 
     def _candidates(
         self, manifest: Manifest, spec: TaskSpec, cached: bool, resumed: bool

@@ -23,15 +23,14 @@ def resumed_request(project: Project, given: Request, choices: Choices, *, keep:
         return request
     program = project.program_to_study(request)
     answers = verdicts(program, project.store, choices._replace(rerun=()), request)
-    if found := outdated(program, project.store, run, answers):
-        graph = program.graph
-        if {graph.names[task] for task in graph.named(choices.rerun)}.isdisjoint(found.tasks):
-            raise UsageError(
-                f"{some_names(found.files, 10)} changed after {some_names(found.tasks, 10)} finished,"
-                " and what remains depends on that work.\n"
-                f"Add `{' '.join(f'--rerun {task}' for task in found.tasks[:10])}` to do it again,"
-                " or `--keep` to go on with it as it is"
-            )
+    found = outdated(program, project.store, run, answers)
+    if found and not any(program.graph.id_of(name).is_among(choices.rerun) for name in found.tasks):
+        raise UsageError(
+            f"{some_names(found.files, 10)} changed after {some_names(found.tasks, 10)} finished,"
+            " and what remains depends on that work.\n"
+            f"Add `{' '.join(f'--rerun {task}' for task in found.tasks[:10])}` to do it again,"
+            " or `--keep` to go on with it as it is"
+        )
     return request
 
 

@@ -11,6 +11,7 @@ from longpole.cache.usage import Usage
 from longpole.cli.arguments import open_project, program_to_study, request_of, warn
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
+from longpole.model.reasons import Reason, Why
 from longpole.project.launch import Choices, Launch
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
@@ -28,7 +29,7 @@ def why(args: Namespace) -> int:
         answers = verdicts(program, project.store, Choices())
         names = [program.graph.names[task] for task in program.graph.visible(asked)]
         usage = Usage(program, project.store) if args.files else None
-        _print_verdicts(program, {name: answers[name] for name in names}, usage, as_json=args.json)
+        _print_verdicts(program, {name: _noted(answers[name]) for name in names}, usage, as_json=args.json)
     return 0
 
 
@@ -40,6 +41,15 @@ def dry_run(project: Project, request: Request, choices: Choices, *, as_json: bo
     with Launch(to_run, choices._replace(cluster=None, jobs=jobs), notice=warn):
         _print_verdicts(program, verdicts(program, project.store, choices, request), None, as_json=as_json)
     return 0
+
+
+def _noted(verdict: Verdict) -> Verdict:
+    """Says so if the task was not observed, which a dry run does not repeat for every task."""
+    if verdict.result and verdict.result.unobserved:
+        return verdict._replace(
+            reasons=[*verdict.reasons, Reason(Why.NOT_OBSERVED, verdict.result.unobserved)]
+        )
+    return verdict
 
 
 def _asked(project: Project, request: Request) -> tuple[Program, list[int]]:

@@ -1,5 +1,7 @@
 """What a task's name stands for, so that no other module has to take a name apart."""
 
+import re
+from collections.abc import Collection
 from enum import Enum
 from typing import NamedTuple
 
@@ -38,6 +40,14 @@ class TaskId(NamedTuple):
     def prefixes(self) -> list[str]:
         """The shorter names that also stand for an instance: `a` and `a@x` for `a@x@y`."""
         return ["@".join((self.family, *self.items[:count])) for count in range(len(self.items))]
+
+    def is_among(self, typed: Collection[str]) -> bool:
+        """Whether a user who typed these meant this task. A `*` stands for any text."""
+        names = [str(self.name), *(self.prefixes() if self.is_instance else ())]
+        patterns = (".*".join(map(re.escape, text.split("*"))) for text in typed if "*" in text)
+        return any(name in typed for name in names) or any(
+            re.fullmatch(pattern, name, re.DOTALL) for pattern in patterns for name in names
+        )
 
     def cleanup(self) -> "TaskId":
         return self._replace(name=f"{self.name}:cleanup", role=Role.CLEANUP)

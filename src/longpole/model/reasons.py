@@ -65,7 +65,7 @@ class Why(Enum):
     GROUP = "it only gathers its needs"
     UNEXPANDED = "its instances are known only during the run"
 
-    NOT_OBSERVED = "it was not observed ({0}), so its key is wider than what it used"
+    NOT_OBSERVED = "it was not observed ({0}), so what it uses is partly a guess"
     MORE = "and {0} more"
 
     __hash__ = object.__hash__  # That of `Enum` is slow.

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from longpole.cache.protocol import AttemptHooks, Rebuilder
-from longpole.core.errors import GraphError, UsageError
+from longpole.core.errors import GraphError, UsageError, suggest
 from longpole.core.events import Listener
 from longpole.core.machine import Machine
 from longpole.core.order import Order, check_policy
@@ -58,9 +58,19 @@ class Choices(NamedTuple):
 def with_choices(request: Request, choices: Choices, program: Program) -> Request:
     """Adds what is to be redone. Raises `UsageError` for a name that is not in the run."""
     graph = program.graph
-    # An instance of a family that has yet to fan out is found as that family, and must not stand for all of it.
-    named = [graph.names[task] for task in graph.named(choices.rerun) if graph.traits(task).kind is Kind.WORK]
-    return request._replace(force=choices.force, rerun=[*choices.rerun, *named])
+    ids = [graph.id(task) for task in range(len(graph.names))] if choices.rerun else []
+    # A family that has yet to fan out may come to have any instance.
+    open_families = [
+        own
+        for task, own in enumerate(ids)
+        if graph.traits(task).kind is Kind.STEP or (own.items and program.late_items(own.name))
+    ]
+    for typed in choices.rerun:
+        is_to_come = any(own.is_among([graph.id_of(typed).family]) for own in open_families)
+        if not (is_to_come or any(own.is_among([typed]) for own in ids)):
+            hint = suggest(typed, graph) or "; name it as a target too"
+            raise UsageError(f"cannot rerun '{typed}', which is not a task of this run{hint}")
+    return request._replace(force=choices.force, rerun=list(choices.rerun))
 
 
 def run_to_resume(store: "Store", request: Request, program: Program) -> "Run | None":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from longpole.cache.predict import Verdict
-from longpole.model.reasons import ALWAYS_RUNS, Reason, Why
+from longpole.model.reasons import ALWAYS_RUNS
 from longpole.views.terminal_text import printable
 
 _WORDS: Final = {True: "will run", False: "will not run", None: "may run"}
@@ -13,10 +13,7 @@ _MOST_REASONS: Final = 20
 
 def reasons_of(verdict: Verdict) -> list[str]:
     """Of a task that may be skipped, "it always runs" would be untrue."""
-    reasons = [reason for reason in verdict.reasons if verdict.will_run or reason.kind not in ALWAYS_RUNS]
-    if verdict.result and verdict.result.unobserved:
-        reasons.append(Reason(Why.NOT_OBSERVED, verdict.result.unobserved))
-    return list(map(str, reasons))
+    return [str(reason) for reason in verdict.reasons if verdict.will_run or reason.kind not in ALWAYS_RUNS]
 
 
 def render_verdict(name: str, verdict: Verdict, used: Sequence[tuple[str, str]] = ()) -> str:
