@@ -69,7 +69,7 @@ class Dependencies:
         more = once((id, setting), self._check_setting, id, load, manifest)
         changes = more.changes
         if more.new_variables and command:
-            named = setting[0].named_by_text(f"{command.script} {command.shell or ''}")
+            named = setting[0].names.named_by_text(f"{command.script} {command.shell or ''}")
             changes = [*changes, *(_newly_set(name) for name in more.new_variables.intersection(named))]
         if more.listings:
             changes = [*changes, *self._check_listings(more.listings, manifest)]
@@ -193,7 +193,7 @@ class Dependencies:
             ):
                 how = f"is now '{os.fsdecode(now)}'" if now else "is no longer on PATH"
                 changes.append(Change(f"program '{subject}'", how))
-        new = environment.new_since(observed.get("others:", b""), counted)
+        new = environment.names.new_since(observed.get("others:", b""), counted)
         named = self._named_by_code(observed, environment, new) if new else []
         listings = {name: before for name, before in rest.items() if name.startswith(("list:", "strangers:"))}
         return _Setting([*changes, *map(_newly_set, named)], set(new).difference(named), listings)

@@ -227,7 +227,10 @@ class Selection:
             counted = set(environment.values)
             yield "others:all", b""
         else:
-            yield "others:", b"".join(tag for name, tag in environment.tags.items() if name not in counted)
+            yield (
+                "others:",
+                b"".join(tag for name, tag in environment.names.tags.items() if name not in counted),
+            )
         yield from ((f"env:{name}", environment.digest(name)) for name in counted)
         for name, value in accesses.variables.items():
             if not variables.ignores(name):

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from hashlib import sha256
 from stat import S_ISREG
 from typing import Final
@@ -54,29 +54,40 @@ _TAG_BYTES: Final = 6
 class Environment:
     """The variables that a task receives and that may count, apart from its own."""
 
-    def __init__(self, values: Mapping[str, str], places: Places) -> None:
+    def __init__(self, values: Mapping[str, str], names: "VariableNames", places: Places) -> None:
         self.values = values
+        self.names = names
         self._places = places
         self._digests: dict[str, bytes] = {}
-        self.named_by_file: dict[tuple[str, bytes], Collection[str] | None] = {}
 
     def digest(self, name: str) -> bytes:
         if name not in self._digests:
             self._digests[name] = digest_of_variable(name, self.values.get(name), self._places)
         return self._digests[name]
 
+
+class VariableNames:
+    """What follows from the names alone. The rows of a table differ in values, and share this."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+        self._new: dict[bytes, list[str]] = {}
+        self.named_by_file: dict[tuple[str, bytes], Collection[str] | None] = {}
+
     @cached_property
     def always(self) -> list[str]:
-        return [name for name in self.values if name in _ALWAYS or name.startswith("LC_")]
+        return [name for name in self._names if name in _ALWAYS or name.startswith("LC_")]
 
     @cached_property
     def tags(self) -> dict[str, bytes]:
         """A few bytes for each name, which are all that is stored of a variable that does not count."""
-        return {name: sha256(os.fsencode(name)).digest()[:_TAG_BYTES] for name in sorted(self.values)}
+        return {name: sha256(os.fsencode(name)).digest()[:_TAG_BYTES] for name in sorted(self._names)}
 
     def new_since(self, tags: bytes, counted: Collection[str]) -> list[str]:
-        known = {tags[at : at + _TAG_BYTES] for at in range(0, len(tags), _TAG_BYTES)}
-        return [name for name, tag in self.tags.items() if tag not in known and name not in counted]
+        if tags not in self._new:
+            known = {tags[at : at + _TAG_BYTES] for at in range(0, len(tags), _TAG_BYTES)}
+            self._new[tags] = [name for name, tag in self.tags.items() if tag not in known]
+        return [name for name in self._new[tags] if name not in counted]
 
     def named_by_text(self, text: str) -> Iterator[str]:
         for word in self._by_word.keys() & vocabulary.words_in(text.encode("utf-8", "replace")):
@@ -98,7 +109,7 @@ class Environment:
     def _by_word(self) -> dict[bytes, list[str]]:
         """Each name, under itself and under each of its prefixes that ends in `_`."""
         by_word: dict[bytes, list[str]] = {}
-        for name in self.values:
+        for name in self._names:
             word = os.fsencode(name).removeprefix(b"BASH_FUNC_").removesuffix(b"%%")
             for end in range(2, len(word)):
                 if word[end - 1 : end] == b"_":
@@ -113,12 +124,11 @@ class Variables:
         self._places = places
         self._tree = tree
         self._memo = memo
-        self._is_bookkeeping, self._is_listed = _matcher(BOOKKEEPING), _matcher(ignored)
+        self.ignores = cache(_matcher([*BOOKKEEPING, *ignored]))
+        self._may_count = self._kept(self.inherited)
+        self._names = cache(VariableNames)
         self._reading = threading.Lock()  # Tasks that end together tend to have run the same large programs.
         self._environments: dict[tuple[object, ...], Environment] = {}
-
-    def ignores(self, name: str) -> bool:
-        return self._is_listed(name) or self._is_bookkeeping(name)
 
     def environment(self, command: Command | None) -> Environment:
         """Tasks that receive the same variables share one. A call gets them as they are now."""
@@ -132,17 +142,20 @@ class Variables:
                 if name in command.shared or name in self.inherited
             )
         if (environment := self._environments.get(key := (command is None, given))) is None:
-            values = {**self.inherited, **dict(given)} if command else dict(os.environ)
-            kept = {
-                name: value for name, value in values.items() if value is not None and not self.ignores(name)
-            }
-            environment = self._environments.setdefault(key, Environment(kept, self._places))
+            values = self._may_count | self._kept(dict(given)) if command else self._kept(os.environ)
+            for name in (name for name, value in given if value is None):
+                values.pop(name, None)
+            environment = Environment(values, self._names(tuple(values)), self._places)
+            environment = self._environments.setdefault(key, environment)
         return environment
 
+    def _kept(self, values: Mapping[str, str | None]) -> dict[str, str]:
+        return {name: value for name, value in values.items() if value is not None and not self.ignores(name)}
+
     def counted(self, environment: Environment, command: Command | None, files: Iterable[str]) -> set[str]:
-        names = set(environment.always)
+        names = set(environment.names.always)
         if command:
-            names.update(environment.named_by_text(f"{command.script} {command.shell or ''}"))
+            names.update(environment.names.named_by_text(f"{command.script} {command.shell or ''}"))
         for path in files:
             names.update(self.named_by_file(environment, path) or ())
         return names
@@ -154,16 +167,16 @@ class Variables:
             return None
         try:
             digest = self._tree.digest(stat)
-            if (path, digest) not in environment.named_by_file:
+            if (path, digest) not in environment.names.named_by_file:
                 words = self._vocabulary(path, digest, stat.size)
                 named = self._named(environment, path, words) if words.words else None
-                environment.named_by_file[path, digest] = named
+                environment.names.named_by_file[path, digest] = named
         except OSError:
             return None
-        return environment.named_by_file[path, digest]
+        return environment.names.named_by_file[path, digest]
 
     def _named(self, environment: Environment, path: str, words: Vocabulary) -> set[str]:
-        named = environment.named_by(words)
+        named = environment.names.named_by(words)
         if (
             path[0] == "/"
             or "/site-packages/" in path
