@@ -110,7 +110,12 @@ class Folders:
     def _entries(self, folder: str, names: Sequence[str] | None) -> Mapping[str, bool]:
         """Each name that can count, and whether a task has to do with it."""
         inside = ((name, join(folder, name)) for name in names or ())
-        return {name: any(self.makers(path)) for name, path in inside if not self._places.never_counts(path)}
+        may_be_made = folder[0] != "/" or any(self.makers(folder))
+        return {
+            name: may_be_made and any(self.makers(path))
+            for name, path in inside
+            if not self._places.never_counts(path)
+        }
 
     def _find_makers(self, path: str) -> tuple[Sequence[str], bool]:
         effort.spend(effort.FILE_COST)

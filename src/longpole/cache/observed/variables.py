@@ -47,7 +47,7 @@ PERSONAL: Final = frozenset(
 )
 # The C library or the shell acts on these for every program.
 _ALWAYS: Final = ("TZ", "LANG", "LD_PRELOAD", "BASH_ENV")
-_WORTH_REMEMBERING: Final = 16 << 10  # A smaller file is read sooner than looked up.
+_WORTH_REMEMBERING: Final = 4 << 10  # A smaller file is read sooner than looked up.
 _TAG_BYTES: Final = 6
 
 

@@ -8,7 +8,6 @@ from typing import Final
 from longpole.executors.command.observation.syscalls import Architecture, seccomp_filter
 
 EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_SECCOMP, EVENT_STOP = 1, 2, 3, 4, 7, 128
-WAIT_FOR_THREADS_TOO: Final = 0x40000000  # __WALL
 
 _CONT, _SETOPTIONS, _GETEVENTMSG, _SEIZE, _LISTEN, _GET_SYSCALL_INFO = (
     7,

@@ -23,6 +23,7 @@ from longpole.executors.command.observation.calls import (
     Unobservable,
 )
 from longpole.executors.command.observation.log import Log
+from longpole.executors.command.observation.waiting import Waiter
 
 # The call that stopped will fail for the same reason, or its thread has been killed.
 _HARMLESS: Final = (errno.EFAULT, errno.ESRCH, errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG)
@@ -51,9 +52,10 @@ class Supervisor:
         threading.Thread(target=self._write_reports, daemon=True).start()
 
     def run(self) -> None:
+        waiter = Waiter()
         while True:
             try:
-                thread, status = os.waitpid(-1, kernel.WAIT_FOR_THREADS_TOO)
+                thread, status = waiter.wait()
             except ChildProcessError:
                 return
             event = status >> 16
