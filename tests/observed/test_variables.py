@@ -55,6 +55,12 @@ def test_every_variable_counts_for_a_program_that_is_gone(project):
     assert project.run(env={"OKAPI": "1"}).started == ["t"]
 
 
+def test_a_plain_word_in_a_system_program_is_not_a_param(project):
+    tasks(project, {"t": "echo $a | sort"}, params={"a": 1, "b": 1, "key": 1})
+    project.run()
+    assert not project.run("b=2", "key=2").started and project.run("a=2").started
+
+
 def test_bookkeeping_ignored_names_and_the_place_of_home_never_count(project):
     tasks(project, {"t": "echo $TERM $SSH_TTY $GITHUB_RUN_ID $NOISE_A $TOOLS"}, ignore_env=["NOISE_*"])
     for number in "12":

@@ -47,6 +47,7 @@ PERSONAL: Final = frozenset(
 )
 # The C library or the shell acts on these for every program.
 _ALWAYS: Final = ("TZ", "LANG", "LD_PRELOAD", "BASH_ENV")
+_SYSTEM_FOLDERS: Final = ("/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/")
 _WORTH_REMEMBERING: Final = 4 << 10  # A smaller file is read sooner than looked up.
 _TAG_BYTES: Final = 6
 
@@ -184,6 +185,9 @@ class Variables:
             or path.startswith(".venv/")
         ):
             named -= PERSONAL
+        if words.is_binary and path.startswith(_SYSTEM_FOLDERS):
+            # Its tables and messages have every letter and most plain words, but it reads no such variable.
+            named = {name for name in named if len(name) > 1 and ("_" in name or not name.islower())}
         if vocabulary.is_library(path) and not is_system_library(
             path
         ):  # The loader may have found it by this.

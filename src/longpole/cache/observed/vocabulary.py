@@ -53,6 +53,7 @@ class Vocabulary(NamedTuple):
     words: bytes = b""  # A checksum of each, since a script may hold a secret.
     # Go and Rust pack their strings end to end. This has the runs of capitals, in which a name may be anywhere.
     runs: bytes = b""
+    is_binary: bool = False
 
     def has_words(self, checksums: Iterable[int]) -> set[int]:
         return set(checksums).intersection(array("I", self.words))
@@ -96,7 +97,7 @@ def read(path: str) -> Vocabulary:
     with open(path, "rb") as file:
         start = file.read(4096)
         size = os.fstat(file.fileno()).st_size
-        if start.startswith(b"\x7fELF"):
+        if is_elf := start.startswith(b"\x7fELF"):
             is_packed = False
             for chunk in _constants(file, size):
                 words.update(chunk.translate(_ONLY_WORDS).split())
@@ -119,7 +120,7 @@ def read(path: str) -> Vocabulary:
                 words = words_in(text)
             elif b"$" in text:
                 words = set(re.findall(rb"\$(?:ENV)?[{(]?([A-Za-z_]\w*)", text))
-    return Vocabulary(array("I", map(checksum, words)).tobytes(), b" ".join(sorted(runs)))
+    return Vocabulary(array("I", map(checksum, words)).tobytes(), b" ".join(sorted(runs)), is_elf)
 
 
 def _chunks(file: BinaryIO, start: int, size: int) -> Iterator[bytes]:
