@@ -121,6 +121,13 @@ def test_taking_away_a_long_attempts_files_names_the_remedy(project, monkeypatch
     assert "`incremental: true`" in capfd.readouterr().err
 
 
+def test_an_output_with_a_secret_in_it_is_not_held_after_a_failure(project):
+    project.tasks({"t": {**ONE, "run": 'echo "$API_TOKEN" > out; grep -q good in'}})
+    for text in ("good", "bad"):
+        run_with(project, "in", text, env={"API_TOKEN": "not-a-real-token"})
+    assert tree(project, ".longpole/held") == {} and project.read("out") == "not-a-real-token\n"
+
+
 def test_an_incremental_result_has_the_earlier_files(project):
     task = {
         "run": "mkdir -p db; cp in db/$(cat in)",
@@ -350,10 +357,10 @@ def test_a_state_folder_that_is_deleted_during_a_run_comes_back_private_and_igno
 
 
 @pytest.mark.skipif(os.getuid() == 0 and not shutil.which("setpriv"), reason="root may write anywhere")
-def test_an_isolated_task_may_make_a_read_only_folder(project):
-    script = "mkdir -p out/deep; cp in out/deep/file; chmod -R a-w out"
+def test_an_isolated_task_may_make_a_read_only_folder_and_an_unreadable_file(project):
+    script = "mkdir -p out/deep; cp in out/deep/file; cp in out/closed; chmod 0 out/closed; chmod -R a-w out"
     project.tasks({"t": {"run": script, "inputs": ["in"], "outputs": ["out"], "isolated": True}})
-    as_a_user = ["setpriv", "--bounding-set=-dac_override"] * (os.getuid() == 0)
+    as_a_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.getuid() == 0)
     for text in "121":
         project.write("in", text)
         argv = [*as_a_user, *COMMAND, "run", "--json"]

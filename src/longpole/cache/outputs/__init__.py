@@ -14,7 +14,7 @@ from longpole.cache.outputs import killed
 from longpole.cache.outputs.attempt import OutputAttempt
 from longpole.cache.outputs.declared import DeclaredOutputs
 from longpole.cache.outputs.drift import INTACT, Drift, are_plainly_intact, drift_of
-from longpole.cache.outputs.items import content_of, digest_of_items, item_of, scan
+from longpole.cache.outputs.items import content_of, digest_of_items, item_of, scan, secrets_in
 from longpole.cache.outputs.locks import Claim, OutputLocks
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.cache.outputs.own_files import OwnFiles
@@ -24,11 +24,10 @@ from longpole.cache.outputs.workspace import Workspace, describe
 from longpole.cache.protocol import Busy
 from longpole.core.errors import TaskError
 from longpole.files import effort, paths
-from longpole.files.digests import Stat, chunks_of
+from longpole.files.digests import Stat
 from longpole.files.tree import Tree
 from longpole.model.accesses import Accesses
 from longpole.model.spec import Files
-from longpole.secrets.values import SECRETS
 from longpole.store.ownership import Item, Owned, Ownership
 from longpole.store.state import Store
 
@@ -256,7 +255,7 @@ class Outputs:
 
         def read(stat: Stat) -> bytes:
             nonlocal stored
-            secrets.update(SECRETS.found_in(chunks_of(self._tree.full_path(stat.path))))
+            secrets.update(secrets_in(self._tree.full_path(stat.path)))
             stored = stored and not secrets
             digests, blobs = self._tree.digests, self._store.blobs
             if stored and not ((known := digests.known(stat)) and blobs.exists(known)):
@@ -266,7 +265,7 @@ class Outputs:
                     stored = False
                     why = f"cannot have its outputs stored ({error.strerror}); they are only checked"
                     self._notice(f"'{attempt.outputs.task}' {why}")
-            return self._tree.digest(stat)
+            return content_of(self._tree, stat)
 
         items = attempt.succeeded(present, touched, read)
         digest = digest_of_items(item for item in items if not attempt.outputs.bookkeeping(item.path))

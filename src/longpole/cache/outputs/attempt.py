@@ -10,7 +10,6 @@ from longpole.cache.outputs.declared import DeclaredOutputs
 from longpole.cache.outputs.items import behind_link, content_of, item_of, other_names, scan
 from longpole.cache.outputs.own_files import OwnFiles, Survey
 from longpole.cache.outputs.touched import Touched
-from longpole.core.errors import some_names
 from longpole.files.digests import Stat
 from longpole.files.walk import look_at
 from longpole.model.accesses import Accesses
@@ -62,11 +61,6 @@ class OutputAttempt:
 
     def start_clean(self) -> None:
         task, own, self.own = self.outputs.task, self.own, {}
-        if late := [path for path in own if own[path].origin == Origin.FAILED_LATE]:
-            self._files.notice(
-                f"'{task}' starts afresh, without {some_names(late)} from its unfinished attempt."
-                " If it can go on from such files, say `incremental: true`"
-            )
         self._files.take_away(task, own, hold=True)
         # A folder stays if it has somebody else's file in it.
         self.own = {path: own[path] for path in own if S_ISDIR(own[path].mode) and self._look(path)}

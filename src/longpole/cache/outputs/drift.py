@@ -32,7 +32,7 @@ def are_plainly_intact(
         if not ((stat := tree.stat(path, follow=False)) and stat.mode == mode):
             return False
         if S_ISREG(mode):
-            if stat.size != size or tree.digest(stat) != content:
+            if stat.size != size or (tree.digests.known(stat) or content_of(tree, stat)) != content:
                 return False
             are_named = are_named and path in patterns
         elif os.fsencode(stat.link) == content:

@@ -1,15 +1,16 @@
 """Describes what is on disk as the items of a result."""
 
 import os
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final
 
 from longpole.files import paths
-from longpole.files.digests import Stat, hash_file
+from longpole.files.digests import Stat, chunks_of, hash_file
 from longpole.files.packing import digest_of
 from longpole.files.tree import BOOKKEEPING, Tree, state_of
 from longpole.files.walk import look_at, walk
+from longpole.secrets.values import SECRETS
 from longpole.store.ownership import Item
 
 # The modes of items that stand for no one file. Their paths end in a slash, and they are only ever checked.
@@ -40,7 +41,10 @@ def scan(
 
 def content_of(tree: Tree, stat: Stat) -> bytes:
     if S_ISREG(stat.mode):
-        return tree.digest(stat)
+        try:
+            return tree.digest(stat)
+        except PermissionError:  # As when a container made it. It counts as changed whenever it is touched.
+            return digest_of(stat)
     return os.fsencode(stat.link) if S_ISLNK(stat.mode) else b""
 
 
@@ -71,6 +75,13 @@ def is_same_file(one: str, other: str) -> bool:
         return os.path.getsize(one) == os.path.getsize(other) and hash_file(one) == hash_file(other)
     except OSError:
         return False
+
+
+def secrets_in(full_path: str) -> Collection[str]:
+    try:
+        return SECRETS.found_in(chunks_of(full_path))
+    except PermissionError:  # Then it cannot be copied either.
+        return ()
 
 
 def digest_of_items(items: Iterable[Item]) -> bytes:

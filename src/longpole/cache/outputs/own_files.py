@@ -11,7 +11,7 @@ from stat import S_IFMT, S_IMODE, S_IRWXU, S_ISDIR, S_ISLNK, S_ISREG
 from typing import Final, NamedTuple
 
 from longpole.cache.outputs.declared import DeclaredOutputs
-from longpole.cache.outputs.items import content_of, is_same_file, item_of, scan
+from longpole.cache.outputs.items import content_of, is_same_file, item_of, scan, secrets_in
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.errors import some_names
 from longpole.files import effort, paths
@@ -109,6 +109,13 @@ class OwnFiles:
         """With `hold`, the files of attempts that succeeded can be put back. Folders go if that empties them."""
         if not own:
             return
+        if late := [
+            path for path in own if own[path].origin == Origin.FAILED_LATE and not S_ISDIR(own[path].mode)
+        ]:
+            self.notice(
+                f"taking away {some_names(late)}, which an unfinished attempt of '{own[late[0]].task}' left."
+                " If it can go on from such files, say `incremental: true`"
+            )
         full_path = self.tree.full_path
         held = {path: record for path, record in own.items() if hold and not _has_failed(record)}
         if held:  # What has been held longer is the last good one.
@@ -140,6 +147,7 @@ class OwnFiles:
         returned, full_path = {}, self.tree.full_path
         for path, record in sorted(self.records.held(task).items()):
             if os.path.lexists(full_path(path)):
+                self._drop_if_secret(task, path, record)
                 continue
             try:
                 os.makedirs(os.path.dirname(full_path(path)), exist_ok=True)
@@ -276,11 +284,16 @@ class OwnFiles:
         has_copy = S_ISLNK(record.mode) or (bool(record.content) and self.store.blobs.exists(record.content))
         return has_copy and record.origin != Origin.ADOPTED
 
+    def _drop_if_secret(self, task: str, path: str, record: Owned) -> None:
+        place = self.records.held_path(task, path)
+        is_spare = S_ISREG(record.mode) and self._can_be_made_again(task, record) and os.path.isfile(place)
+        if is_spare and secrets_in(place):
+            remove_file(place)
+
     def _stored(self, stat: Stat) -> bytes:
-        is_file = S_ISREG(stat.mode)
-        return (
-            self.store.blobs.add(self.tree.full_path(stat.path)) if is_file else content_of(self.tree, stat)
-        )
+        place = self.tree.full_path(stat.path)
+        may_copy = S_ISREG(stat.mode) and not secrets_in(place)
+        return self.store.blobs.add(place) if may_copy else content_of(self.tree, stat)
 
     def _is_alive(self, run: str) -> bool:
         locks = self.store.database.locks
