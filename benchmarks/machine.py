@@ -173,7 +173,7 @@ def contended(_):
     hogs = [subprocess.Popen([work(), "600", "1"]) for _ in range(CPUS)]
     try:
         tasks = {f"t{n}": {"run": f"{work()} 0.1 {n % 2}"} for n in range(count)}
-        against_fixed("CPUs busy with other programs", tasks, 1.03)
+        against_fixed("CPUs busy with other programs", tasks, 1.03, rounds=7)
         with scratch(tasks) as folder:
             most = max(most_at_once(folder) for _ in range(2))
         print(f"| The same, most tasks at once | {most} | CPUs {CPUS} | | {'**missed**' * (most > CPUS)} |")
