@@ -3,9 +3,7 @@
 import json
 import os
 import shutil
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from measure import LONGPOLE, call, heading, row, seconds, side_by_side
@@ -79,7 +77,6 @@ def project(folder, count):
 
 
 def samples(_):
-    """Snakemake is given Longpole's outputs, which would take it minutes. So it has no records to read."""
     heading("A sample sheet: three stages, two lanes a sample, whole process")
     snakemake = os.environ.get("SNAKEMAKE") or shutil.which("snakemake")
     if not snakemake:
@@ -89,20 +86,17 @@ def samples(_):
         theirs = project(Path(top, "snakemake"), 1000)
         dry = {folder: call(LONGPOLE, "run", "-n", cwd=folder) for folder in (ours, large)}
         dry[theirs] = call(snakemake, "-n", "-c2", cwd=theirs)
-        took = side_by_side(dry, rounds=3)
+        took = side_by_side(dry, rounds=1)
         row("1,000 samples, dry run before any is made", took[ours], "Snakemake", took[theirs], 10)
         row("The same, 10,000 samples", took[large], "1,000", took[ours], 12, at_most=True)
 
         run = {folder: call(LONGPOLE, "run", "-j2", cwd=folder) for folder in (small, ours)}
-        took = side_by_side(run, rounds=1)
-        row("1,000 samples, first run", took[ours], "100", took[small], 12, at_most=True)
-        shutil.copytree(ours, theirs, ignore=shutil.ignore_patterns(".longpole"), dirs_exist_ok=True)
-        said = subprocess.run([snakemake, "-c2"], cwd=theirs, capture_output=True, text=True)
-        assert "Nothing to be done" in said.stdout + said.stderr
-        time.sleep(2.5)  # Until the files are old enough for their digests to be trusted.
-        for each in run.values():
-            each()
         run[theirs] = call(snakemake, "-c2", cwd=theirs)
+        took = side_by_side(run, rounds=1)
+        row("1,000 samples, first run", took[ours], "Snakemake", took[theirs])
+        row("The same", took[ours], "100", took[small], 12, at_most=True)
+        for folder in (small, ours):  # By now the files are old enough for their digests to be remembered.
+            run[folder]()
         took = side_by_side(run, rounds=3)
         row("1,000 samples, nothing to do", took[ours], "Snakemake", took[theirs], 10)
         row("The same", took[ours], "100", took[small], 12, at_most=True)

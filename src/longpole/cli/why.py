@@ -34,9 +34,11 @@ def why(args: Namespace) -> int:
 
 
 def dry_run(project: Project, request: Request, choices: Choices, *, as_json: bool) -> int:
-    program = program_to_study(project, request)
+    to_run = project.program_to_run(request)
+    program = to_run.as_last_time()
+    for warning in program.warnings:
+        warn(warning)
     # Entering a launch makes the checks that come before a run. Without a cluster or store it does no more.
-    to_run = program if project.is_python else project.program_to_run(request)
     jobs = 2 if choices.cluster or choices.jobs == "auto" else choices.jobs
     with Launch(to_run, choices._replace(cluster=None, jobs=jobs), notice=warn):
         _print_verdicts(program, verdicts(program, project.store, choices, request), None, as_json=as_json)
