@@ -30,7 +30,7 @@ def why(project, *tasks, env=None):
 def test_each_task_reruns_for_what_it_used_and_says_so(project):
     shell(
         project,
-        "mkdir -p d v1/sub v2/sub; touch read probed mode v1/sub/a;"
+        "mkdir -p d v1/sub v2/sub; touch read probed mode v1/sub/a v2/e;"
         "echo 1 > one; cp one two; ln -s one link; ln -s v1 cur",
     )
     scripts = {
@@ -41,12 +41,14 @@ def test_each_task_reruns_for_what_it_used_and_says_so(project):
         "mode": "test -x mode || true",
         "link": "readlink link",
         "beyond": "cd cur/sub; ls",
+        "kinds": "find v2 -type f",
         "bystander": "cat one",
     }
     project.tasks({name: {"run": script, "inputs": []} for name, script in scripts.items()})
     project.run()
     shell(
         project,
+        "rm v2/e; mkdir v2/e;"
         "echo > read; rm probed; touch absent d/new one; chmod +x mode; ln -sf two link; ln -sfn v2 cur",
     )
     assert why(project, *scripts) == {
@@ -56,6 +58,7 @@ def test_each_task_reruns_for_what_it_used_and_says_so(project):
         "lists": "folder 'd' gained 'new'",
         "mode": "file 'mode' changed",
         "link": "file 'link' changed",
+        "kinds": "folder 'v2' gained folder 'e' and lost 'e'",
         "beyond": "file 'cur' changed; file 'cur/sub' changed",
     }
     assert len(project.run().started) == len(scripts) - 1

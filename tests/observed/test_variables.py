@@ -105,7 +105,9 @@ def test_a_name_is_found_where_strings_are_packed_or_shared(tmp_path):
 def test_no_word_is_lost_between_chunks_and_none_is_stored_in_clear(tmp_path):
     (tmp_path / "big.py").write_text("#" * ((1 << 20) - 4) + "STRADDLES")
     words = vocabulary.read(str(tmp_path / "big.py"))
-    assert words.has_words([vocabulary.checksum(b"STRADDLES")]) and b"STRADDLES" not in b"".join(words)
+    assert (
+        words.has_words([vocabulary.checksum(b"STRADDLES")]) and b"STRADDLES" not in words.words + words.runs
+    )
 
 
 def test_the_manual_lists_the_variables_that_are_treated_apart():

@@ -34,6 +34,7 @@ class Dependencies:
     def __init__(self, program: Program, tree: Tree, store: Store) -> None:
         self._present = Present(program, tree, store)
         self._tree = tree
+        self._declares = program.declares
 
     def of(
         self, accesses: Accesses, manifest: Manifest, started: int, copy: str | None = None
@@ -109,6 +110,7 @@ class Dependencies:
         known, found = self._present.folders, {}
         for path, existed in self.files(observed).items():
             makers = known.makers(path)[0] if path[0] != "/" and (existed or absent) else ()
+            makers = [maker for maker in makers if self._declares(maker)]  # An earlier one may be gone.
             if makers and not any(known.are_ordered(manifest.name, maker) for maker in makers):
                 found[path] = makers[0]
         return found

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from stat import S_ISDIR
 from typing import Final, NamedTuple
 
 from longpole.cache.observed.places import Places, join
@@ -63,7 +64,11 @@ class Folders:
         self, task: int, folder: str, names: Iterable[str] | None, shows: Callable[[str], bool]
     ) -> bytes:
         """Of the folder as it is now, or of the `names` that it had."""
-        return digest_of_names([name for name in self.visible(task, folder, names) if shows(name)])
+        shown = [name for name in self.visible(task, folder, names) if shows(name)]
+        # A listing tells `find` which entries are folders or links, so it need not examine them.
+        return digest_of_names(
+            shown if folder[0] == "/" else [name + self._kind(folder, name) for name in shown]
+        )
 
     def visible(self, task: int, folder: str, names: Iterable[str] | None = None) -> list[str]:
         entries = self._entries_now(folder) if names is None else self._entries(folder, sorted(names))
@@ -103,6 +108,10 @@ class Folders:
         return bool(direct) and (
             (len(direct) < 16 and other in direct) or other in self._ancestors(task, len(graph.names))
         )
+
+    def _kind(self, folder: str, name: str) -> str:
+        stat = self._tree.stat(join(folder, name), follow=False)
+        return "" if stat is None else "\0link" if stat.link else "\0folder" if S_ISDIR(stat.mode) else ""
 
     def _entries_now(self, folder: str) -> Mapping[str, bool]:
         return self._tree.once((Folders, folder), lambda: self._entries(folder, self._tree.names(folder)))
@@ -144,13 +153,18 @@ def digest_of_names(names: Sequence[str]) -> bytes:
     return spelt if len(spelt) <= _MOST_BYTES_SPELT else b"#" + digest_of(names)
 
 
+def _worded(entry: str) -> str:
+    name, _, kind = entry.partition("\0")
+    return f"{kind} {name!r}".lstrip()
+
+
 def differences(before: bytes, now: bytes) -> str:
     """How a listing has changed, in words."""
     if before[:1] != _SPELT or now[:1] != _SPELT:
         return "has other files in it"
     old, new = (set(os.fsdecode(digest).split("/")) for digest in (before, now))
     changes = [
-        f"{verb} {', '.join(repr(name) for name in sorted(names))}"
+        f"{verb} {', '.join(map(_worded, sorted(names)))}"
         for verb, names in (("gained", new - old), ("lost", old - new))
         if names
     ]

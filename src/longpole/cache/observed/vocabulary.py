@@ -36,6 +36,8 @@ _C_LIBRARY: Final = (
     "librt.",
     "libresolv.",
     "libnss_",
+    "libtinfo.",  # These two are part of the shell.
+    "libreadline.",
 )
 _UPPER: Final = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ_"
 _WORD: Final = _UPPER + _UPPER.lower() + b"0123456789"
