@@ -62,6 +62,7 @@ def test_reading_an_output_without_an_edge_is_told_and_not_kept_if_they_overlapp
     said = project.run("-j", "2").stderr
     assert "'reader' uses 'made', which 'maker' makes; add `needs: [maker]`" in said
     assert [project.run().started for _ in range(2)] == [["reader"], []]
+    assert "add `needs: [maker]`" in project.run().stderr
 
 
 def test_a_failure_for_want_of_an_edge_says_so(project):

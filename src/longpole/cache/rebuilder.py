@@ -25,7 +25,7 @@ from longpole.model.reasons import Reason, Why
 from longpole.model.spec import Files, TaskSpec
 from longpole.store.facts import ALIASES, TRACKED, VOID
 from longpole.store.journal import OpenRun, Run
-from longpole.store.results import Result
+from longpole.store.results import Flag, Result
 from longpole.store.state import Store
 
 _CHECKS: Final = 4
@@ -59,7 +59,7 @@ class StoreRebuilder:
         program, store, past = self._program, self._store, self._past
         self._run = run
         self._env = {RUNS_VARIABLE: " ".join([*enclosing_runs(), run.mark])}
-        disk = Disk(program, store, outcomes, run, host.notice)
+        self._disk = disk = Disk(program, store, outcomes, run, host.notice)
         self._tree, self._outputs = disk.tree, disk.outputs
         self._needs = needs = disk.needs
         self._audit = Audit(program, disk)
@@ -135,6 +135,9 @@ class StoreRebuilder:
                 is_saved = True
             else:
                 self._saver.failed(attempt, execution)
+        except TaskError:  # An output is missing.
+            self._saver.failed(attempt, execution)
+            raise
         finally:
             if attempt.job.files is not None:
                 self._outputs.end(attempt.name)
@@ -174,7 +177,9 @@ class StoreRebuilder:
         store = self._store
         if not succeeded and (aliases := self._manifests.aliases()):
             self._run.commit([(ALIASES, aliases)])
-        if not succeeded and self._saver.has_uncached_commands:
+        if not succeeded and (
+            self._saver.has_uncached_commands or (self._resume and not self._request.variant)
+        ):
             from longpole.cache.tracked_files import snapshot
 
             self._run.commit([(TRACKED, snapshot(self._tree))])
@@ -230,6 +235,8 @@ class StoreRebuilder:
         value = "" if manifest.command else None
         if result.value is not None:
             value = load_value(result.value, self._value_files)
+        if result.flags & Flag.MISSING_NEED:  # The maker may be about to replace what it read.
+            self._saver.tell_missing_needs(manifest, self._disk.observed(result))
         if decision.action is Action.RESTORE:
             self._void(manifest.name, manifest.files)
             self._audit.writes(manifest.name)

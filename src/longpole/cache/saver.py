@@ -6,7 +6,7 @@ from contextlib import suppress
 from time import time_ns
 from typing import Any, Final, NamedTuple
 
-from longpole.cache.audit import Audit, Untrusted
+from longpole.cache.audit import Audit, MissingNeed, Untrusted
 from longpole.cache.disk import Disk
 from longpole.cache.manifests import Manifests
 from longpole.cache.outputs import Made
@@ -73,6 +73,13 @@ class Saver:
             self._told.add(subject)
             self._notice(f"'{own.name}' {message}")
 
+    def tell_missing_needs(
+        self, manifest: Manifest, observed: Mapping[str, bytes], *, failed: bool = False
+    ) -> Sequence[MissingNeed]:
+        for missing in (found := self._audit.missing_needs(manifest, observed, failed=failed)):
+            self.tell(manifest.task, str(missing))
+        return found
+
     def began(self, attempt: Attempt) -> None:
         spec = attempt.job
         self._begun[attempt.task] = _Begun(attempt, self._manifests.follows(attempt.task), time_ns())
@@ -125,8 +132,7 @@ class Saver:
             self._store.memo(FAILURES).put(failure_key(self._program, manifest.name), observed)
             if accesses:
                 self._note_unobservable(attempt, accesses)
-                for missing in self._audit.missing_needs(manifest, observed, failed=True):
-                    self.tell(attempt.task, str(missing))
+                self.tell_missing_needs(manifest, observed, failed=True)
 
     def void_key(self, task: int) -> None:
         """A forced attempt has failed, which disproves the results under its key."""
@@ -188,9 +194,9 @@ class Saver:
         observed = audit.observed(manifest, accesses, started, attempt.root)
         if accesses:
             self._note_unobservable(attempt, accesses)
-            for missing in (missing_needs := audit.missing_needs(manifest, observed)):
-                self.tell(attempt.task, str(missing))
-            audit.check_overlap(missing_needs, started)
+            if missing := self.tell_missing_needs(manifest, observed):
+                audit.check_overlap(missing, started)
+                result = result._replace(flags=result.flags | Flag.MISSING_NEED)
             unobserved = accesses.unseen
         elif attempt.observed:
             unobserved = "that is not possible here"

@@ -25,11 +25,10 @@ class Flag:
     """The bits of `Result.flags`."""
 
     LEFT_PROCESSES: Final = 1  # Something that it started lived on.
-    FAILED: Final = (
-        2  # In the journal an allowed failure. In the cache a forced attempt, which voids its key.
-    )
+    FAILED: Final = 2  # An allowed failure, or in the cache a forced attempt, which voids its key.
     NOT_STORED: Final = 4  # Its outputs can be checked, but not restored.
     SETS_UP: Final = 8  # It has a clean-up.
+    MISSING_NEED: Final = 16  # It used the output of a task that it does not wait for.
 
 
 class Result(NamedTuple):
