@@ -110,7 +110,9 @@ class Dependencies:
         known, found = self._present.folders, {}
         for path, existed in self.files(observed).items():
             makers = known.makers(path)[0] if path[0] != "/" and (existed or absent) else ()
-            makers = [maker for maker in makers if self._declares(maker)]  # An earlier one may be gone.
+            makers = [
+                maker for maker in makers if self._declares(maker) is not False
+            ]  # An earlier one may be gone.
             if makers and not any(known.are_ordered(manifest.name, maker) for maker in makers):
                 found[path] = makers[0]
         return found
