@@ -110,6 +110,7 @@ def test_the_monorepo_example(project):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = f"port={free.getsockname()[1]}"
-    one = Project(shutil.copytree(ROOT / "examples/monorepo", project / "one"))
-    assert len(one.run(port).started) == 5 and "<p>tent</p>" in one.read("packages/site/dist/index.html")
-    assert one.run(port).started == ["packages/site:serve"]
+    one, other = (Project(shutil.copytree(ROOT / "examples/monorepo", project / name)) for name in "ab")
+    assert len(one.run(port, env={"LONGPOLE_REMOTE_WRITE": "1"}).started) == 5
+    assert other.run(port).started == ["packages/site:serve"]
+    assert "<p>tent</p>" in other.read("packages/site/dist/index.html")

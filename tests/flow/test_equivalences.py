@@ -9,7 +9,6 @@ import random
 
 import pytest
 
-
 from longpole.core.growth import grow
 from longpole.core.states import PENDING, SUCCEEDED
 from longpole.core.topology import reachable
@@ -24,22 +23,26 @@ ITEMS = ["a", "ab", "c"]
 def random_tasks(chance):
     """Each task refers only to earlier ones. Returns the tasks, and targets."""
     tasks = {}
-    for number in range(chance.randint(3, 7)):
-        name, is_family = f"t{number}", chance.random() < 0.6
+    for number in range(chance.randint(5, 7)):
+        name, is_family = f"t{number}", chance.random() < 0.75
         task = {"run": "x", "inputs": [], "outputs": [f"{name}/$s.out" if is_family else f"{name}/one.out"]}
-        for other in chance.sample(sorted(tasks), min(len(tasks), chance.randint(0, 2))):
+        for other in sorted(
+            {chance.choice(sorted(tasks)[: chance.choice([2, 7])]) for _ in range(min(number, 2))}
+        ):
             forms = [(other, f"{other}/*.out")]
             if "foreach" in tasks[other]:
                 forms += [(f"{other}@c", f"{other}/c.*"), (f"{other}@a*", f"{other}/a*")]
-                forms += [(f"{other}@$s", f"{other}/$s.out"), (f"{other}@$s*", f"{other}/$s*")] * is_family
+                forms += (
+                    [(f"{other}@$s", f"{other}/$s.out"), (f"{other}@$s*", f"{other}/$s*")] * is_family * 2
+                )
             reference, path = chance.choice(forms)
-            key = chance.choice(["needs", "needs", "after", "from", "outputs", "inputs"])
+            key = chance.choice(["needs", "after", "after", "after", "from", "outputs", "inputs"])
             if key in ("from", "outputs"):
                 task.setdefault("env", {})[other] = {key: reference}
             else:
                 task.setdefault(key, []).append(path if key == "inputs" else reference)
         tasks[name] = task | ({"foreach": {"s": ITEMS}} if is_family else {})
-    targets = chance.sample(sorted(tasks), chance.randint(1, 2))
+    targets = chance.sample(sorted(tasks)[2:], chance.randint(1, 3))
     return tasks, [name + chance.choice(["", "@c", "@a*"]) * ("foreach" in tasks[name]) for name in targets]
 
 
@@ -59,36 +62,47 @@ def compiled(folder, tasks, targets, package=""):
 
 
 def one_run(program, chance, prefix=""):
-    """Each command that ran, with all the commands that it had to wait for."""
+    """Each command that ran, with all the commands that it had to wait for.
+
+    Also the pairs that could not be ordered, since the fan-out that selected the second waited for the first.
+    """
     program.graph = graph = program.graph.growable_copy()
     ended, values = bytearray(len(graph.names)), {f"{prefix}list": "\n".join(ITEMS)}
-    commands = {name for name, spec in zip(graph.names, program.specs, strict=True) if spec and spec.is_command}
-    waited = {}
-    while ready := [t for t, earlier in enumerate(graph.waits_for) if not ended[t] and all(map(ended.__getitem__, earlier))]:
+    commands = {
+        name for name, spec in zip(graph.names, program.specs, strict=True) if spec and spec.is_command
+    }
+    waited, too_late = {}, set()
+    while ready := [
+        t
+        for t, earlier in enumerate(graph.waits_for)
+        if not ended[t] and all(map(ended.__getitem__, earlier))
+    ]:
         name = graph.names[task := chance.choice(ready)]
+        before = {graph.names[other] for other in reachable([task], graph.waits_for.__getitem__)}
         if growth := program.grow(name, "", values):
             grow(graph, growth.addition, [SUCCEEDED if done else PENDING for done in ended], task)
             ended += bytes(len(graph.names) - len(ended))
-            commands |= {added for added, spec in growth.specs.items() if spec.is_command}
+            commands |= (added := {new for new, spec in growth.specs.items() if spec.is_command})
+            too_late.update((early, new) for early in before & waited.keys() for new in added)
         if name in commands:
-            before = {graph.names[other] for other in reachable([task], graph.waits_for.__getitem__)}
             waited[name.removeprefix(prefix)] = {other.removeprefix(prefix) for other in before & commands}
         ended[task] = 1
     assert all(ended)
     waited.pop("list", None)
-    return waited
+    return waited, too_late
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LONGPOLE_TEST_SEEDS", "100"))))
 def test_the_same_tasks_run_and_none_too_soon(tmp_path, seed):
     chance = random.Random(seed)
     tasks, targets = random_tasks(chance)
-    expected = one_run(compiled(tmp_path / "listed", tasks, targets), chance)
-    assert one_run(compiled(tmp_path / "moved", tasks, targets, "@p/q"), chance, "@p/q:") == expected
+    expected, _ = one_run(compiled(tmp_path / "listed", tasks, targets), chance)
+    assert one_run(compiled(tmp_path / "moved", tasks, targets, "@p/q"), chance, "@p/q:")[0] == expected
 
     late = {"list": {"run": "x"}} | tasks
-    for name in (name for name in tasks if "foreach" in tasks[name] and chance.random() < 0.7):
+    for name in (name for name in tasks if "foreach" in tasks[name] and chance.random() < 0.6):
         late[name] = tasks[name] | {"foreach": {"s": {"from": "list"}}}
-    got = one_run(compiled(tmp_path / "late", late, targets), chance)
+    got, too_late = one_run(compiled(tmp_path / "late", late, targets), chance)
     assert got.keys() == expected.keys(), (late, targets)
-    assert all(got[name] >= expected[name] for name in expected), (late, targets)
+    excused = {first for first, second in too_late if second in expected[first]}
+    assert all(got[name] >= expected[name] or got[name] & excused for name in expected), (late, targets)

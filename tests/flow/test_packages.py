@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.conftest import Project
+
 OK = {"run": "true"}
 
 
@@ -193,3 +195,12 @@ def test_an_isolated_task_is_given_the_folders_of_its_copy(project):
     assert project.run().code == 0
     assert (project.read("notes"), project.read("p/out")) == ("mine\n", "mine\nmore\n")
     assert not (project / "p/stray").exists()
+
+
+def test_a_project_that_moves_keeps_its_results_although_variables_name_its_folder(project):
+    first = Project(project / "first")
+    first.yaml("include: p\nenv: {BIN: $LONGPOLE_ROOT/bin}")
+    task = {"run": 'test "$BIN" != "$HERE"', "cwd": "$LONGPOLE_ROOT", "env": {"HERE": "$PWD"}, "inputs": []}
+    package(first, "p", {"t": task})
+    assert first.run().started == ["p:t"]
+    assert Project(first.root.rename(project / "second")).run().states == {"p:t": "cached"}

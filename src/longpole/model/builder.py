@@ -36,6 +36,7 @@ class GraphBuilder:
         self.specs: dict[str, TaskSpec] = {}
         self.ids: dict[str, TaskId] = {}
         self.reads: dict[str, list[Makers]] = {}
+        self._standing: dict[str, Sequence[str]] = {}  # Edges of the graph that is being added to.
         self._since = ""  # Keeps the names of gates apart from those of earlier additions.
 
     def add_cleanup(self, owner: TaskId, spec: TaskSpec, after: Sequence[str] = ()) -> None:
@@ -65,7 +66,7 @@ class GraphBuilder:
         from longpole.core.growth import Addition
 
         self._since = f" after {adder}"
-        self._spare_descendants(program.graph, adder)
+        self._note_descendants(program.graph, adder)
         needs, traits = self._ordered(
             self._yielding() if self.reads and self._is_cyclic(self.reads) else self.reads
         )
@@ -107,26 +108,31 @@ class GraphBuilder:
     def _skeleton(self, reads: _Reads) -> Graph:
         """Just the edges among these tasks."""
         needs, traits = self._ordered(reads)
-        edges = {}
-        for name, own in needs.items():
+        edges: dict[str, list[str]] = {name: [] for name in (*needs, *self._standing)}
+        for name in edges:
             said = traits.get(name, PLAIN)
-            ports = (*own, *said.when, *said.after, *(said.requires or ()))
-            heads = (port if port in needs else port.rpartition(".")[0] for port in ports)
-            edges[name] = [head for head in heads if head in needs and head != name]
+            ports = (
+                *needs.get(name, ()),
+                *said.when,
+                *said.after,
+                *(said.requires or ()),
+                *self._standing.get(name, ()),
+            )
+            heads = (port if port in edges else port.rpartition(".")[0] for port in ports)
+            edges[name] += [head for head in heads if head in edges and head != name]
         return Graph(edges, traits={name: GATE for name, said in traits.items() if said.hidden})
 
     def _groups(self) -> set[Makers]:
         return {group for groups in self.reads.values() for group in groups}
 
-    def _spare_descendants(self, graph: Graph, adder: str) -> None:
-        """The glob of an added task does not wait for what waits for the task that adds it."""
-        groups = self._groups()
-        if not any(name in graph.index for group in groups for name in group.names):
-            return
-        later = {graph.names[task] for task in reachable([graph.index[adder]], graph.dependents.__getitem__)}
-        later -= self.needs.keys()
-        spared = {group: group.without(later.intersection(group.names)) for group in groups}
-        self.reads = {reader: [spared[group] for group in own] for reader, own in self.reads.items()}
+    def _note_descendants(self, graph: Graph, adder: str) -> None:
+        """A glob also yields to the edges that the graph has. Only those behind the adder can close a loop."""
+        names = (*self.reads, *(name for group in self._groups() for name in group.names))
+        if any(name in graph.index for name in names):
+            for task in reachable([graph.index[adder]], graph.dependents.__getitem__):
+                self._standing[graph.names[task]] = [
+                    graph.names[earlier] for earlier in graph.waits_for[task]
+                ]
 
     def _ordered(self, reads: _Reads) -> tuple[Mapping[str, Sequence[str]], Mapping[str, Traits]]:
         """Needs and traits with each reader after its writers. Readers of the same writers share a gate."""

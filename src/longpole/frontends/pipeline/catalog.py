@@ -6,6 +6,7 @@ from typing import Final
 
 from longpole.core.errors import GraphError, some_names, unknown_branch
 from longpole.core.graph import MOST_TASKS
+from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH
 from longpole.files import paths
 from longpole.frontends.pipeline.family import Family
@@ -64,6 +65,7 @@ class Catalog:
         self._problems = problems
         self._last_rows = cache(last_rows)
         self._last_outputs: dict[str, Producers] = {}
+        self._before_phase: dict[str | None, set[str]] = {}
         self._matches: dict[tuple[Pieces, str], Matches] = {}
         for name, task in scope.pipeline.tasks.items():
             if task.foreach is None:
@@ -188,6 +190,14 @@ class Catalog:
         _, colon, local = joined(name[1:], "@").partition(":")
         inner = colon + local.replace(".", "@").partition("@")[0]
         return [key for key in self.scope.pipeline.tasks if key.startswith(start) and inner in key]
+
+    def before_phase(self, phase: str | None) -> set[str]:
+        """The tasks and families of the phases before this one."""
+        if phase not in self._before_phase:
+            phases, tasks = self.scope.pipeline.phases, self.scope.pipeline.tasks
+            earlier = reachable(phases.get(phase or "", ()), lambda other: phases.get(other, ()))
+            self._before_phase[phase] = {key for key in tasks if tasks[key].phase in earlier}
+        return self._before_phase[phase]
 
     def ports(self, name: Text, key: str = "", own: str = "") -> list[Port]:
         """What a name or pattern stands for under this key of the task `own`. Raises `BadName`."""

@@ -31,7 +31,6 @@ from typing import Final, NoReturn
 
 from longpole.core.errors import TaskError
 from longpole.core.ids import Role, TaskId
-from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH, PLAIN, Kind, Traits
 from longpole.frontends.pipeline.catalog import Catalog, Matches, Port, Target, name_of
 from longpole.frontends.pipeline.family import Family
@@ -52,6 +51,7 @@ class Declarer:
         self.waiters: dict[str, dict[str, None]] = {}  # By step that has not ended: tasks and gates.
         self.selectors: dict[str, set[str]] = {}  # By key, the steps that may select it, or more of it.
         self._followers: dict[str, list[str]] = {}  # By key, the steps whose instances may come after it.
+        self._before_step: dict[str, set[str]] = {}
         self._catalog = catalog
         self._selection = selection
         self._gates: dict[str, tuple[str, list[str]]] = {}  # By family, its latest gate and their instances.
@@ -106,7 +106,9 @@ class Declarer:
         if links.reads:
             declared.reads[name] = [self._selected(writers) for writers in links.reads]
         if self.selectors and (task.after or task.phase or links.reads):
-            self._await_selectors(name, set(self._keys_before(instance, links)) - {instance.key})
+            self._await_selectors(
+                name, instance.key, set(self._keys_before(instance, links)) - {instance.key}
+            )
         if task.cleanup is not None and not instance.is_prototype and name not in self._selection.earlier:
             refuse_taken(instance.id.cleanup().name, self._catalog.instances)
             steps = [step for step in self._followers.get(instance.key, ()) if step in self.waiters]
@@ -221,7 +223,7 @@ class Declarer:
             TaskId(name, family.name, (), family.task.package, Role.INSTANCES), members or step, step
         )
         if family.name not in self._selection.whole:
-            self._await_selectors(name, [family.name])
+            self._await_selectors(name, family.name, [family.name])
 
     def _add_gate(self, gate: TaskId, needs: Sequence[str], after: Sequence[str]) -> None:
         if gate.name != gate.family or gate.role is Role.GATE:
@@ -231,23 +233,28 @@ class Declarer:
     def _phase_gate(self, phase: str) -> str:
         return f"(end of phase {phase}{f', {self._round}' if self._round > 1 else ''})"
 
-    def _await_selectors(self, waiter: str, keys: Iterable[str]) -> None:
-        """The edge is as weak as that of a glob: it is left out if the step itself waits for the task."""
+    def _await_selectors(self, waiter: str, own: str, keys: Iterable[str]) -> None:
+        """The edge is as weak as that of a glob: it is left out if the step itself waits for the task.
+
+        So it is if the step waits for instances to come that may turn out to wait for the task.
+        """
         steps = {step for key in keys for step in self.selectors.get(key, ()) if step in self.waiters}
+        followers = {step for step in self._followers.get(own, ()) if step in self.waiters}
         for step in sorted(steps - {waiter}):
-            self._declared.reads.setdefault(waiter, []).append(Makers((step,), False))
-            self.waiters[step][waiter] = None
+            if followers - {step} and step not in self._before_step:
+                self._before_step[step] = self._selection.resolver.before_step(step)
+            if (followers - {step}).isdisjoint(self._before_step.get(step, ())):
+                self._declared.reads.setdefault(waiter, []).append(Makers((step,), False))
+                self.waiters[step][waiter] = None
 
     def _keys_before(self, instance: Instance, links: Links) -> Iterator[str]:
         """The keys that a task comes after without selecting them."""
-        catalog, pipeline = self._catalog, self._catalog.scope.pipeline
+        catalog = self._catalog
         for text in instance.task.after:
             yield from catalog.keys_like(instance.reference(text, "after", text))
         for writers in links.reads:
             yield from map(catalog.key_of, writers.names)
-        if phase := _phase_of(instance, links):
-            earlier = reachable(pipeline.phases[phase], pipeline.phases.__getitem__)
-            yield from (key for key in self.selectors if pipeline.tasks[key].phase in earlier)
+        yield from catalog.before_phase(_phase_of(instance, links)) & self.selectors.keys()
 
 
 def _phase_of(instance: Instance, links: Links) -> str | None:

@@ -1,5 +1,6 @@
 """What one task waits for: the names in its declaration, resolved, and what its inputs imply."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from longpole.core.errors import unknown_branch
@@ -34,6 +35,7 @@ class Links:
     stages: Sequence[Family] = ()
     may_select: Sequence[str] = ()
     may_follow: Sequence[str] = ()
+    steps: Sequence[str] = ()  # Once for each edge that it has only to learn the instances of a stage.
     faults: Sequence[Fault] = ()
     absent: Sequence[str] = ()  # Folders that its globs look in, and that do not exist.
 
@@ -58,7 +60,7 @@ class Resolver:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._upstream: dict[str, set[str]] = {}
-        self._earlier_keys: dict[tuple[str, bool], set[str]] = {}
+        self._earlier_keys: dict[tuple[str, bool, bool], set[str]] = {}
 
     def links(self, instance: Instance, *, guess_makers: bool = True) -> Links:
         """With `guess_makers`, an input also waits for a family that may turn out to make it."""
@@ -88,19 +90,43 @@ class Resolver:
             self._link_inputs(instance, links, inputs, guess_makers)
         return links
 
-    def upstream_keys(self, keys: Iterable[str], *, ordering: bool) -> set[str]:
-        """These tasks and families, and all that any of their instances may need, or with `ordering` follow."""
+    def upstream_keys(self, keys: Iterable[str], *, ordering: bool, globs: bool = True) -> set[str]:
+        """These tasks and families, and all that any of their instances may need, or with `ordering` follow.
+
+        With `globs`, that includes the makers of what their globs match.
+        """
         catalog = self._catalog
 
         def earlier(key: str) -> set[str]:
-            if (key, ordering) not in self._earlier_keys:
-                found = self._earlier_keys[key, ordering] = set()
+            if (question := (key, ordering, globs)) not in self._earlier_keys:
+                found = self._earlier_keys[question] = set()
+                wanted: set[Makers] = set()
                 for links in map(self.links, catalog.instances_of(key)):
                     found.update(catalog.keys_of([*links.selected(), *links.may_select]))
                     found.update(catalog.keys_of([*links.after, *links.may_follow] if ordering else ()))
-            return self._earlier_keys[key, ordering]
+                    wanted.update(makers for makers, _ in links.wants if globs)
+                found.update(catalog.keys_of(name for makers in wanted for name in makers.names))
+            return self._earlier_keys[question]
 
         return reachable(keys, earlier)
+
+    def before_step(self, step: str) -> set[str]:
+        """The tasks and families that the step itself may have to wait for, instances and all."""
+        catalog, keys = self._catalog, set[str]()
+
+        def stages(name: str) -> Sequence[str]:
+            links = self.links(prototype := catalog.instance(name))
+            direct = [
+                *links.selected(),
+                *links.after,
+                *(maker for group in links.reads for maker in group.names),
+            ]
+            keys.update(Counter(catalog.keys_of(direct)) - Counter(links.steps))
+            keys.update(catalog.before_phase(prototype.task.phase))
+            return links.steps
+
+        reachable([step], stages)
+        return self.upstream_keys(keys, ordering=True)
 
     def _ports(self, instance: Instance, links: Links, key: str, texts: Sequence[str]) -> list[Port]:
         names = [(instance.reference(text, key, text), (key, text)) for text in texts]
@@ -139,7 +165,9 @@ class Resolver:
             return []
         if key == "when":  # Each instance has its own condition, and the family has none.
             links.after, links.selects = [*links.after, other.name], [*links.selects, other.name]
+            links.steps = [*links.steps, other.name, other.name]
             return []
+        links.steps = [*links.steps, other.name]
         return [(other.name, None)]
 
     def _link_items(self, family: Family, links: Links) -> None:
@@ -170,6 +198,7 @@ class Resolver:
                         if is_alike and other.prototype.files and pattern in other.prototype.files.outputs:
                             links.stages = [*links.stages, other]
                             links.requires = [*links.requires, other.name]
+                            links.steps = [*links.steps, other.name]
         return prototype.patterns("inputs", shared)
 
     def _link_inputs(self, instance: Instance, links: Links, inputs: Sequence[str], guess: bool) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from longpole.core.topology import reachable
 from longpole.core.traits import FAILED_BRANCH, PLAIN
 from longpole.frontends.pipeline.catalog import Catalog, Matches, Target, name_of
 from longpole.frontends.pipeline.family import Family
@@ -137,10 +136,9 @@ class Selection:
         """Not if it only edits files, handles a failure, or itself comes after the reader."""
         if not maker.task.outputs or watched_by(maker, self._catalog):
             return False
-        phases, phase = self._catalog.scope.pipeline.phases, maker.task.phase
-        if phase in phases and reader.task.phase in reachable(phases[phase], lambda one: phases.get(one, ())):
+        if reader.key in self._catalog.before_phase(maker.task.phase):
             return False
-        return reader.key not in self.resolver.upstream_keys([maker.key], ordering=True)
+        return reader.key not in self.resolver.upstream_keys([maker.key], ordering=True, globs=False)
 
     def _left_out(self) -> Iterator[tuple[tuple[str, str], tuple[str, str]]]:
         """The makers that are not cacheable, that nothing has selected, and that their reader does not name."""
