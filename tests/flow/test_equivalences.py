@@ -104,5 +104,5 @@ def test_the_same_tasks_run_and_none_too_soon(tmp_path, seed):
         late[name] = tasks[name] | {"foreach": {"s": {"from": "list"}}}
     got, too_late = one_run(compiled(tmp_path / "late", late, targets), chance)
     assert got.keys() == expected.keys(), (late, targets)
-    excused = {first for first, second in too_late if second in expected[first]}
+    excused = {first for first, second in too_late if second in expected.get(first, ())}
     assert all(got[name] >= expected[name] or got[name] & excused for name in expected), (late, targets)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Final
 from weakref import WeakValueDictionary
 
 from longpole.cache.needs import Needs
+from longpole.cache.observed.places import Places
 from longpole.cache.outputs import Outputs
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.decision import Outcomes
@@ -54,6 +55,7 @@ class Disk:
         self.needs = Needs(program, outcomes, run.id if run else NO_RUN, self.outputs.digest)
         # Projects may share a state folder, and one's unfinished work is not another's.
         self.place = os.path.relpath(program.root, store.folder)
+        self.places = Places(program.root, store.folder)
         self.folder = digest_of(os.path.realpath(program.root))
         self.offered: WeakValueDictionary[bytes, OfferedSet] = WeakValueDictionary()
         self._program = program

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Final
 from longpole.cache.disk import Disk
 from longpole.cache.equal_calls import EqualCalls
 from longpole.cache.needs import NeedDigest, accumulated
+from longpole.cache.observed.places import Places
 from longpole.cache.outputs.declared import in_place
 from longpole.cache.scripts import scripts_in
 from longpole.core.states import FAILED
@@ -80,7 +81,7 @@ class Manifests:
                     self._program.secrets.learn(command.env)
                 scripts = scripts if spec.cacheable else self._scripts(command)
                 if is_keyed or spec.ready:
-                    definition = _definition(name, command, spec, self._program.secrets)
+                    definition = _definition(name, command, spec, self._program.secrets, self._disk.places)
                 if spec.ready:
                     named = self._disk.dependencies.named_variables(command, scripts)
                     definition |= {f"inherited variable {each}": named[each] for each in sorted(named)}
@@ -127,7 +128,13 @@ class Manifests:
         return digest_of(
             (
                 self._disk.place,
-                _definition(name * self._by_name, self.unfilled(name, spec), spec, self._program.secrets),
+                _definition(
+                    name * self._by_name,
+                    self.unfilled(name, spec),
+                    spec,
+                    self._program.secrets,
+                    self._disk.places,
+                ),
             )
         )
 
@@ -249,7 +256,9 @@ def scripts_of(command: Command, root: str) -> Sequence[str]:
     return [path for path in dict.fromkeys(map(paths.literal, patterns)) if not path.startswith(("/", "../"))]
 
 
-def _definition(name: str, command: Command, spec: TaskSpec, secrets: SecretVariables) -> dict[str, Any]:
+def _definition(
+    name: str, command: Command, spec: TaskSpec, secrets: SecretVariables, places: Places
+) -> dict[str, Any]:
     definition: dict[str, Any] = {"the command": (name, command.script, command.shell)}
     if spec.files:
         definition["the list of its files"] = spec.files
@@ -269,7 +278,9 @@ def _definition(name: str, command: Command, spec: TaskSpec, secrets: SecretVari
         keyed = (
             variable for variable in sorted(own) if not secrets.is_unkeyed(variable, command.env[variable])
         )
-        definition |= {f"variable {variable}": command.env[variable] for variable in keyed}
+        for variable in keyed:
+            value = command.env[variable]
+            definition[f"variable {variable}"] = value and places.portable_text(value)
     if SECRETS.listed.each:  # One may be part of another variable, or of an argument.
         definition = {
             label: SECRETS.listed.mask_data(data) if label != "the command" else data
