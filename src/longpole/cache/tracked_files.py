@@ -5,7 +5,6 @@ code that a test passed does to the deployment that follows.
 """
 
 import os
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from longpole.cache.manifests import scripts_of
 from longpole.cache.predict import Verdict
 from longpole.core.topology import reachable
 from longpole.files import paths
+from longpole.files.git import git
 from longpole.files.path_index import Overlap, PathIndex
 from longpole.files.tree import Tree
 from longpole.model.program import Program
@@ -118,9 +118,4 @@ def _changed_at(tree: Tree, path: str) -> int:
 
 def _git(root: str, *arguments: str) -> list[str]:
     """Nothing, if there is no git or no repository."""
-    command = ("git", "--no-optional-locks", *arguments)
-    try:
-        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError:
-        return []
-    return [part for part in os.fsdecode(done.stdout).split("\0") if part] if done.returncode == 0 else []
+    return [part for part in (git(root, "--no-optional-locks", *arguments) or "").split("\0") if part]
