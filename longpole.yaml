@@ -30,6 +30,6 @@ tasks:
     description: One instance for each folder of tests; pytest's own flags go after --
     needs: [install]
     foreach:
-      area: [api, cli, cluster, commands, core, docs, executors, flow, frontends, keys, mcp, pages, planning, store, terminal]
+      area: [api, cli, cluster, commands, core, docs, engine, executors, flow, frontends, keys, mcp, observed, pages, planning, remote, secrets, store, terminal]
     run: ./dev pytest -q "tests/$area" "$@"
     cost: 20s

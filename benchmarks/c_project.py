@@ -4,7 +4,7 @@
 
 Every .c file in the folder is compiled, and all are linked into one program. No tool is told of any header: make
 and ninja learn them from the compiler, by -MMD, and Longpole by observing it. The defaults suit Lua; the options
-describe another project. The source is copied, so its folder is left as it is.
+describe another project. The source is copied, so its folder is left as it is. It needs rclone on PATH.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from measure import LONGPOLE, heading, row
+from remote import slow_bucket
 
 PROGRAM = "build/program"
 GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -90,7 +91,7 @@ class Checkout:
         with (self.folder / name).open("a") as file:
             file.write("static int __attribute__((used)) added_by_the_benchmark;\n")
 
-    def build(self, case):
+    def build(self, case, env=None):
         """Returns the objects that it wrote."""
         command = {"make": ["make", "-r", "-f", "Makefile"], "ninja": ["ninja"]}.get(
             self.tool, [LONGPOLE, "run"]
@@ -98,7 +99,7 @@ class Checkout:
         before = self.stamps()
         began = time.perf_counter()
         subprocess.run(
-            [*command, "-j", str(self.asked.jobs)], cwd=self.folder, check=True, capture_output=True
+            [*command, "-j", str(self.asked.jobs)], cwd=self.folder, env=env, check=True, capture_output=True
         )
         self.seconds[case][self.tool].append(time.perf_counter() - began)
         printed = subprocess.check_output([self.folder / PROGRAM, *shlex.split(self.asked.check)], text=True)
@@ -138,6 +139,12 @@ def main():
                 if tool != UNOBSERVED and repeat == 0:
                     rebuilt[tool] = checkout.edit_and_undo()
 
+    with slow_bucket() as env, tempfile.TemporaryDirectory() as scratch:
+        writer = Checkout("longpole", Path(scratch, "writer"), asked, seconds)
+        writer.build("uploading", env | {"LONGPOLE_REMOTE_WRITE": "1"})
+        for repeat in range(3):
+            Checkout("longpole", Path(scratch, str(repeat)), asked, seconds).build("fresh clone", env)
+
     def median(case, tool="longpole"):
         return statistics.median(seconds[case][tool])
 
@@ -147,6 +154,7 @@ def main():
     make = median("first build", "make")
     row("First build, observed", median("first build"), "make", make, 1.10, at_most=True)
     row("First build, `observe: false`", median("first build", UNOBSERVED), "make", make, at_most=True)
+    row("A fresh clone, from a remote cache", median("fresh clone"), "make", make, 10)
     for case in ("nothing changed", "one header edited"):
         row(case.capitalize(), median(case), "make", median(case, "make"), at_most=True)
     for case in ("that edit undone", "the branch switched back"):

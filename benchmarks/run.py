@@ -17,6 +17,7 @@ import observation
 import pipelines
 import policies
 import ranges
+import remote
 import samples
 
 
@@ -25,7 +26,7 @@ def main():
     benchmarks |= {f"cluster_{benchmark.__name__}": benchmark for benchmark in cluster.BENCHMARKS}
     benchmarks |= {"observation": observation.observation}
     benchmarks |= {"linked_packages": linked_packages.linked_packages}
-    benchmarks |= {"samples": samples.samples}
+    benchmarks |= {"samples": samples.samples, "remote": remote.remote}
     benchmarks |= {"compiling": pipelines.compiling}
     benchmarks |= {"real_history": policies.real_history, "ranges": ranges.ranges}
     benchmarks |= {f"machine_{benchmark.__name__}": benchmark for benchmark in machine.BENCHMARKS}
