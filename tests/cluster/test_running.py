@@ -231,3 +231,17 @@ def test_a_task_that_wants_more_memory_than_workers_declare_gets_a_whole_one(own
     project.tasks({"large": {"run": "true", "resources": {"memory": "2MB"}}}, resources={"memory": "1GB"})
     run = project.run("--cluster", own_dask.address)
     assert run.code == 0 and "more memory than any worker has" in run.stderr
+
+
+def test_a_cached_call_on_a_worker_depends_on_what_it_read(dask, tmp_path):
+    @longpole.task(cache=True)
+    def read():
+        with open("DATA".lower()) as file:
+            return [file.read(), bytes(3_000_000)]
+
+    for word, state in (("one", "succeeded"), ("one", "cached"), ("two", "succeeded")):
+        (tmp_path / "data").write_text(word)
+        result = longpole.run(first := read()[0], cluster=dask.address, store="state")
+        assert (result[first], result.states["read@0"]) == (word, state)
+    ((_, merged),) = longpole.stream(longpole.merge(read()), cluster=dask.address)
+    assert merged[0][0] == "two"

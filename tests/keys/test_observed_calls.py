@@ -199,6 +199,31 @@ def test_a_lazy_frame_leads_to_its_files():
         ]
 
 
+@pytest.mark.parametrize("child", ["cached", "plain", "nested", "command"])
+def test_a_call_that_returns_tasks_depends_on_what_they_used(child):
+    @longpole.task(cache=True)
+    def parent(kind):
+        if kind == "command":
+            return longpole.shell("cat data")
+        if kind == "nested":
+            return longpole.task(lambda: longpole.merge(parent("plain"))[0])()
+        return longpole.task(lambda: read("DATA".lower()), cache=kind == "cached")()
+
+    seen = []
+    for word in ("one", "one", "two", "one"):
+        Path("data").write_text(word)
+        result = longpole.run(node := parent(child), store="state")
+        assert result[node] == word
+        seen.append(result.states["parent@0"] == "cached")
+    assert seen == [False, child != "command"] * 2
+
+
+def test_the_programs_arguments_count(monkeypatch):
+    for word in ("one", "two"):
+        monkeypatch.setattr(sys, "argv", ["flow.py", word])
+        assert outcome(longpole.task(lambda: sys.argv[1], cache=True)()) == (word, True)
+
+
 def test_nothing_is_left_wrapped():
     before = os.stat, __import__, type(os.environ).__getitem__, threading.Thread.start
     with pytest.raises(longpole.RunFailed, match="FileNotFoundError"):

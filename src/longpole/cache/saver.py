@@ -6,11 +6,12 @@ from contextlib import suppress
 from time import time_ns
 from typing import Any, Final, NamedTuple
 
-from longpole.cache.audit import Audit, MissingNeed, Untrusted
+from longpole.cache.audit import Audit, MissingNeed, Untrusted, result_id
 from longpole.cache.disk import Disk
 from longpole.cache.manifests import Manifests
 from longpole.cache.outputs import Made
 from longpole.cache.protocol import Ending
+from longpole.cache.returned_tasks import ReturnedTasks
 from longpole.cache.values import HoldsSecret, Unstorable, store_value
 from longpole.executors.protocol import Attempt, Execution
 from longpole.files.packing import digest_of
@@ -62,6 +63,7 @@ class Saver:
         self._results: dict[int, Result] = {}  # Not yet committed.
         self._added: dict[int, list[int]] = {}  # By the call that returned them.
         self._inner: dict[int, Result] = {}  # Of such calls, until the call that added them has ended too.
+        self._returned = ReturnedTasks(program, disk)
         self._unwritten: deque[Statement] = deque()
         self._written_sets: set[bytes] = set()
         self._told: set[tuple[str, str]] = set()
@@ -83,7 +85,8 @@ class Saver:
     def began(self, attempt: Attempt) -> None:
         spec = attempt.job
         self._begun[attempt.task] = _Begun(attempt, self._manifests.follows(attempt.task), time_ns())
-        attempt.observed = spec.cacheable and spec.observe and not self._why_unobservable(attempt)
+        is_reusable = spec.cacheable or (attempt.task in self._returned.under and not spec.is_command)
+        attempt.observed = is_reusable and spec.observe and not self._why_unobservable(attempt)
 
     def succeeded(self, attempt: Attempt, execution: Execution) -> None:
         """Raises `TaskError` if an output is missing."""
@@ -110,6 +113,9 @@ class Saver:
                 )
             elif manifest and manifest.key:  # A service.
                 result = result._replace(id=manifest.key)
+            elif not spec.is_command and (above := self._returned.under.get(task)):
+                started = self._begun[task].started
+                self._returned.used[task] = self._audit.observed(above, execution.accesses, started, None)
         except (Untrusted, OSError) as error:
             cause = f"its files cannot be read: {error}" if isinstance(error, OSError) else error
             self.tell(task, f"will run again next time, because {cause}")
@@ -146,6 +152,7 @@ class Saver:
         if task in self._begun:
             self._needs.growers.add(task)
             self._added.setdefault(task, []).extend(added)
+            self._returned.add(self._begun[task].attempt, added)
 
     def commit(self, endings: Sequence[Ending]) -> list[Result | None]:
         """Writes to the cache, and returns what the journal is to keep."""
@@ -166,7 +173,8 @@ class Saver:
                 )
                 result = self._result(attempt, manifest, Flag.FAILED, _NOTHING_MADE)
         elif result and task in self._added:
-            result = self._with_inner(task, result, self._added.pop(task))
+            added = self._added.pop(task)
+            result = self._with_inner(task, self._with_returned(task, result, added), added)
             result = result and self._with_value(task, result, ending.value)
         self._begun.pop(task, None)
         if result and ending.branch:
@@ -204,6 +212,8 @@ class Saver:
             unobserved = self._why_unobservable(attempt) or "`observe` is false"
         result = audit.keyed(result, manifest, observed, execution.value, unobserved)
         self._keep(result.observed, observed)
+        if self._program.can_grow and self._program.adds_tasks(execution.value) and attempt.observed:
+            self._returned.used[attempt.task] = observed
         return result if manifest.key else result._replace(id=b"")
 
     def _why_unobservable(self, attempt: Attempt) -> str | None:
@@ -251,6 +261,20 @@ class Saver:
             except NoKey:
                 pass  # Only a cached dependent needs it, and that will say so.
         return result._replace(value=stored, value_digest=digest) if stored or digest else result
+
+    def _with_returned(self, task: int, result: Result, added: Sequence[int]) -> Result:
+        if (own := self._returned.used.pop(task, None)) is None:
+            return result
+        if (observed := self._returned.merged(own, added)) is None:
+            return result._replace(key=None, id=b"")
+        if task in self._returned.under:
+            self._returned.used[task] = observed
+        if not result.key:
+            return result
+        self._keep(digest := digest_of(observed), observed)
+        return result._replace(
+            observed=digest, id=result_id(result.key, observed, result.ancestors, result.folder)
+        )
 
     def _with_inner(self, task: int, result: Result, added: Iterable[int]) -> Result | None:
         """A call that returned tasks answers for their files, once they have ended."""

@@ -115,6 +115,8 @@ class Describer:
             and all(chain and chain[0] in _ADDING_METHODS for chain in chains)
         ):
             return  # Code that only adds to a collection does not depend on what is in it.
+        if value is sys and "argv" not in self._ignored and any(chain[:1] == ("argv",) for chain in chains):
+            yield Part("the program's arguments", self.variable(tuple(sys.argv[1:])), "argv")
         if isinstance(value, ModuleType) and is_project_module(value, self._root):
             try:
                 members = {chain[0]: getattr(value, chain[0]) for chain in sorted(chains)}

@@ -82,9 +82,9 @@ class Recorder:
     def accesses(self) -> Accesses:
         recorders = [self, *self._imports(), *self._memoised.values()]
         paths: dict[str, Any] = dict(self.paths)
-        for kind in _INPUTS:  # A library's own files are covered by its version.
+        for kind in _INPUTS:  # A search among the libraries would make every install a change.
             seen = (path for recorder in recorders for path in recorder.paths[kind].copy())
-            paths[kind] = {path for path in seen if is_project_file(path, self.root)}
+            paths[kind] = {path for path in seen if kind == "read" or is_project_file(path, self.root)}
         found = {path: self.found[path] for each in paths.values() for path in each if path in self.found}
         sources, outdated = set[str](), set[str]()
         for earlier in recorders[1:]:
