@@ -8,7 +8,6 @@ from time import time_ns
 from typing import Any, NamedTuple
 
 from longpole.cache.disk import Disk
-from longpole.cache.observed.dependencies import essence
 from longpole.cache.outputs.declared import in_place
 from longpole.files import paths
 from longpole.files.digests import chunks_of
@@ -153,6 +152,8 @@ class Audit:
 
 
 def result_id(key: bytes | None, observed: Mapping[str, bytes], ancestors: bytes, folder: bytes) -> bytes:
+    from longpole.cache.observed.dependencies import essence
+
     return digest_of((key, essence(observed), ancestors, folder))
 
 

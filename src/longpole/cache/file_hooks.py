@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from longpole.cache.outputs.workspace import Workspace, describe
-from longpole.core.errors import TaskError, some_names
+from longpole.cache.outputs.workspace import Workspace
+from longpole.core.errors import TaskError, describe_os_error, some_names
 from longpole.executors.protocol import Attempt, Execution
 from longpole.files.tree import Tree
 from longpole.store.aside import move_aside
@@ -32,7 +32,7 @@ class FileHooks:
             if execution.error is None:
                 workspace.collect(partial(self._make_room, attempt.name))
         except OSError as error:
-            raise TaskError(f"cannot collect its outputs: {describe(error)}") from None
+            raise TaskError(f"cannot collect its outputs: {describe_os_error(error)}") from None
         finally:
             workspace.close()
 

@@ -106,3 +106,11 @@ def some_names(names: Sequence[object], most: int = 5) -> str:
     """Quoted names for a message, cut short if there are many."""
     listed = ", ".join(f"'{name}'" for name in names[:most])
     return listed if len(names) <= most else f"{listed} and {len(names) - most:,} more"
+
+
+def describe_os_error(error: OSError) -> str:
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return f"a file is in the way of '{error.filename}'"
+    return (
+        f"{error.strerror.lower()}: '{error.filename}'" if error.strerror and error.filename else str(error)
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final
 
 from longpole.cache.protocol import AttemptHooks, Rebuilder, Reused
 from longpole.core import events
@@ -24,17 +24,24 @@ if TYPE_CHECKING:
 _COLLECTING_SECONDS: Final = 1.0
 
 
-class RunContext(NamedTuple):
+class RunContext:
     """What the parts of the engine share. A run has both a rebuilder and a journal, or neither."""
 
-    program: Program
-    machine: Machine
-    host: Host
-    hooks: AttemptHooks | None  # The rebuilder, if there is one.
-    rebuilder: Rebuilder | None
-    journal: "RunJournal | None"
-    reporter: Reporter
-    timers: Timers
+    def __init__(
+        self,
+        program: Program,
+        machine: Machine,
+        host: Host,
+        hooks: AttemptHooks | None,
+        rebuilder: Rebuilder | None,
+        journal: "RunJournal | None",
+        reporter: Reporter,
+        timers: Timers,
+    ) -> None:
+        self.program, self.machine, self.host = program, machine, host
+        self.hooks = hooks  # The rebuilder, if there is one.
+        self.rebuilder, self.journal = rebuilder, journal
+        self.reporter, self.timers = reporter, timers
 
     def new_attempt(self, task: int) -> TrackedAttempt:
         spec = self.program.specs[task]

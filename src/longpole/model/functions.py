@@ -1,11 +1,11 @@
 """Cheap questions about a user's function. Importing `inspect` for them would cost more than a small run."""
 
+from binascii import crc32
 from collections.abc import Callable
 from functools import partial
 from time import time_ns
 from types import CodeType, MethodType
 from typing import Any, Final
-from zlib import crc32
 
 # About when the program made its first task. A module that has been edited since may be running old code.
 LOADED_AT: Final = time_ns()

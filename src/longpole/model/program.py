@@ -59,13 +59,16 @@ def items_in(value: str) -> list[str]:
     return [line.removesuffix("\r") for line in lines if line and not line.isspace()]
 
 
-class Growth(NamedTuple):
+class Growth:
     """Tasks that a task adds. If the addition revises that task, it is decided again instead of ending."""
 
-    addition: "Addition"
-    specs: Mapping[str, TaskSpec]  # For added and revised tasks, groups aside.
-    # The `foreach` variables, if this is a fan-out. Unless there are none, the family is then hidden.
-    rows: Sequence[Mapping[str, str]] | None = None
+    def __init__(
+        self, addition: "Addition", specs: Mapping[str, TaskSpec], rows: Sequence[Mapping[str, str]] | None
+    ) -> None:
+        self.addition = addition
+        self.specs = specs  # For added and revised tasks, groups aside.
+        # The `foreach` variables, if this is a fan-out. Unless there are none, the family is then hidden.
+        self.rows = rows
 
 
 class Program:

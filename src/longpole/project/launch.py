@@ -17,11 +17,8 @@ from longpole.core.traits import Kind
 from longpole.engine.engine import Engine
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.executors.protocol import Executor
-from longpole.executors.python.thread import ThreadExecutor
 from longpole.model.program import Program, Request
-from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimates, Estimator
-from longpole.planning.snapshot import Snapshot
 from longpole.project.estimates import estimator
 from longpole.project.hardware import SystemGauges, usable_cpus, usable_memory
 from longpole.secrets.values import MASK
@@ -30,6 +27,7 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
     from longpole.engine.journal import RunJournal
+    from longpole.planning.snapshot import Snapshot
     from longpole.project.cluster import Cluster
     from longpole.store.journal import Run
     from longpole.store.state import Store
@@ -180,8 +178,10 @@ class Launch:
     def is_stopping(self) -> bool:
         return self._machine.halt is not None
 
-    def request_snapshot(self, receive: Callable[[Snapshot], object]) -> None:
+    def request_snapshot(self, receive: Callable[["Snapshot"], object]) -> None:
         """For any thread. `receive` is called soon, unless the run ends first. It must not block."""
+        from longpole.planning.snapshot import Snapshot
+
         if self._engine:
             self._engine.post(lambda: receive(Snapshot.of(self._machine, self.estimates, self.resources)))
 
@@ -258,6 +258,8 @@ class Launch:
         return self._estimator.usage(self.program.graph.names[task]) if is_measured else (None, None)
 
     def _chosen_order(self, hits: Callable[[], Sequence[int]] = tuple) -> Order:
+        from longpole.planning.choice import choose_order
+
         branches = self._store.last_branches() if self._store and self.program.graph.conditions else None
         return choose_order(
             self.program.graph,
@@ -311,4 +313,6 @@ class Launch:
             from longpole.executors.python.coroutine import CoroutineExecutor
 
             return CoroutineExecutor()
+        from longpole.executors.python.thread import ThreadExecutor
+
         return ThreadExecutor()

@@ -14,7 +14,6 @@ from longpole.core.errors import UsageError
 from longpole.core.units import parse_size
 from longpole.files.packing import unpack
 from longpole.store.blobs import Blobs
-from longpole.store.carried import Carried
 from longpole.store.database import Database, Statement
 from longpole.store.digest_table import StoredDigests
 from longpole.store.notes import Notes
@@ -125,6 +124,8 @@ class Eviction:
                 forgotten.append(id)
             touched += not has_room and (bool(copies) or not is_kept)
         for (data,) in self._database.read(_NOT_YET_REUSED):
+            from longpole.store.carried import Carried
+
             for item in map(Item._make, Carried._make(fields).outputs if (fields := unpack(data)) else ()):
                 if item.content in sizes and item.content not in kept:
                     total += sizes[item.content]

@@ -2,27 +2,24 @@
 
 The files that an attempt creates under its outputs are Longpole's own until somebody else changes them. Every
 other file is a person's. Own files are taken away as needed; a person's are left alone or moved to `aside/`.
+
+Most runs change no output, so the modules that do are imported when they are first used.
 """
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from stat import S_ISDIR, S_ISREG
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from longpole.cache.outputs import killed
-from longpole.cache.outputs.attempt import OutputAttempt
 from longpole.cache.outputs.declared import DeclaredOutputs
 from longpole.cache.outputs.drift import INTACT, Drift, are_plainly_intact, drift_of
 from longpole.cache.outputs.items import content_of, digest_of_items, item_of, scan, secrets_in
 from longpole.cache.outputs.locks import Claim, OutputLocks
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.cache.outputs.own_files import OwnFiles
-from longpole.cache.outputs.restore import restore
-from longpole.cache.outputs.touched import Touched
-from longpole.cache.outputs.workspace import Workspace, describe
 from longpole.cache.protocol import Busy
-from longpole.core.errors import TaskError
+from longpole.core.errors import TaskError, describe_os_error
 from longpole.files import effort, paths
 from longpole.files.digests import Stat
 from longpole.files.tree import Tree
@@ -30,6 +27,11 @@ from longpole.model.accesses import Accesses
 from longpole.model.spec import Files
 from longpole.store.ownership import Item, Owned, Ownership
 from longpole.store.state import Store
+
+if TYPE_CHECKING:
+    from longpole.cache.outputs.attempt import OutputAttempt
+    from longpole.cache.outputs.touched import Touched
+    from longpole.cache.outputs.workspace import Workspace
 
 StoredItems = Sequence[Sequence[Any]]  # The fields of each `Item`, in path order.
 
@@ -91,6 +93,8 @@ class Outputs:
 
     def restore(self, task: str, files: Files, items: StoredItems) -> None:
         """For a result whose drift is not lost. Raises `OSError` if it cannot be done after all."""
+        from longpole.cache.outputs.restore import restore
+
         try:
             restore(self._files, DeclaredOutputs(task, files), list(map(Item._make, items)))
         finally:
@@ -102,6 +106,10 @@ class Outputs:
         self, task: str, files: Files, *, cacheable: bool = False, incremental: bool = False, cwd: str = ""
     ) -> str | None:
         """Before an attempt. Returns the root of its private copy, if any. If this raises, `end` is not due."""
+        from longpole.cache.outputs import killed
+        from longpole.cache.outputs.attempt import OutputAttempt
+        from longpole.cache.outputs.workspace import Workspace
+
         attempt = OutputAttempt(self._files, DeclaredOutputs(task, files), cacheable=cacheable)
         workspace = Workspace(
             self._tree, self._store.folder if self._store.database.writable else None, files
@@ -117,7 +125,7 @@ class Outputs:
                 else:
                     attempt.start_clean()
             except OSError as error:
-                raise TaskError(f"cannot make way for its outputs: {describe(error)}") from None
+                raise TaskError(f"cannot make way for its outputs: {describe_os_error(error)}") from None
             workspace.open(cwd, attempt.own)
         except BaseException:
             if self._locks:
@@ -138,6 +146,8 @@ class Outputs:
 
     def collect(self, task: str, accesses: Accesses | None = None, *, store_copies: bool = True) -> Made:
         """After an attempt succeeded. Raises `TaskError` if an output is missing or cannot be read."""
+        from longpole.cache.outputs.touched import Touched
+
         attempt, workspace = self._attempts[task]
         self._tree.forget()
         try:
@@ -147,7 +157,7 @@ class Outputs:
             made = self._result(attempt, touched, store_copies)
             self._files.release(task)
         except OSError as error:
-            raise TaskError(f"cannot collect its outputs: {describe(error)}") from None
+            raise TaskError(f"cannot collect its outputs: {describe_os_error(error)}") from None
         del self._failed[task]
         if not attempt.cacheable:
             self._made[task] = [item.path for item in made.items if item.own]
@@ -168,6 +178,9 @@ class Outputs:
 
     def adopt(self, task: str, files: Files) -> Made | None:
         """Makes a result of the outputs that are there. None if one is missing."""
+        from longpole.cache.outputs.attempt import OutputAttempt
+        from longpole.cache.outputs.workspace import Workspace
+
         if Workspace(self._tree, None, files).missing():
             return None
         attempt = OutputAttempt(self._files, DeclaredOutputs(task, files), cacheable=True)
@@ -190,7 +203,7 @@ class Outputs:
                 self._files.remove_orphans(orphans, staying)
             except OSError as error:
                 raise TaskError(
-                    f"cannot take away what a task that is gone made: {describe(error)}"
+                    f"cannot take away what a task that is gone made: {describe_os_error(error)}"
                 ) from None
 
     def take_back(self, task: str, files: Files, result: StoredItems | None) -> None:
@@ -241,8 +254,8 @@ class Outputs:
 
     def _result(
         self,
-        attempt: OutputAttempt,
-        touched: Touched | None,
+        attempt: "OutputAttempt",
+        touched: "Touched | None",
         store_copies: bool,
     ) -> Made:
         present = attempt.scan()
@@ -272,6 +285,8 @@ class Outputs:
         return Made(items, digest, stored, secrets)
 
     def _settle(self, fields: Sequence[Any], last_alive: int) -> None:
+        from longpole.cache.outputs import killed
+
         note, store = killed.AttemptNote._make(fields), self._store
         tree = Tree(os.path.normpath(os.path.join(os.path.dirname(store.folder), note.place)), store.folder)
         records = Ownership(store.database, note.pipeline, note.place)

@@ -6,7 +6,7 @@ from stat import S_IMODE, S_IRWXU, S_ISDIR
 from typing import TYPE_CHECKING
 
 from longpole.cache.outputs.items import is_same_file, scan
-from longpole.core.errors import TaskError, some_names
+from longpole.core.errors import TaskError, describe_os_error, some_names
 from longpole.files import paths
 from longpole.files.tree import Tree
 from longpole.files.walk import walk
@@ -45,7 +45,7 @@ class Workspace:
             if not isinstance(error, OSError):
                 raise
             what = "its private copy" if self._files.isolated else "the folder for its output"
-            raise TaskError(f"cannot make {what}: {describe(error)}") from None
+            raise TaskError(f"cannot make {what}: {describe_os_error(error)}") from None
 
     def missing(self) -> list[str]:
         root = self.private_root or self._project.root
@@ -86,14 +86,6 @@ class Workspace:
                 _move(new(path), old(path))
         for path in reversed(new_folders):
             os.chmod(old(path), S_IMODE(folders[path]))
-
-
-def describe(error: OSError) -> str:
-    if isinstance(error, FileExistsError | NotADirectoryError):
-        return f"a file is in the way of '{error.filename}'"
-    return (
-        f"{error.strerror.lower()}: '{error.filename}'" if error.strerror and error.filename else str(error)
-    )
 
 
 def _parent(pattern: str) -> str:

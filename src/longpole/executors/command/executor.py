@@ -17,13 +17,13 @@ from longpole.core.errors import TaskError
 from longpole.executors.command import spawn
 from longpole.executors.command.launcher import Launcher
 from longpole.executors.command.pipes import Lines, Pipes, Value
-from longpole.executors.command.terminal import Terminal
 from longpole.executors.command.trees import ProcessTree, Trees
 from longpole.executors.protocol import Attempt, Execution, Stop, Usage, show_unused_value
 from longpole.model.spec import Command
 
 if TYPE_CHECKING:
     from longpole.executors.command.observation.attempts import ObservedAttempts
+    from longpole.executors.command.terminal import Terminal
 
 # The pause between asking whether a command has exited is a share of its age, within bounds.
 _PAUSE_SHARE: Final = 1 / 16
@@ -106,7 +106,7 @@ class CommandExecutor:
                 self._followers.pop()
 
     def _supervise(
-        self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: Terminal | None
+        self, attempt: Attempt, tree: ProcessTree, pid: int, pipes: Pipes, terminal: "Terminal | None"
     ) -> tuple[int, Usage]:
         """Passes on output until the main process has exited or, once stopped, the whole tree is gone."""
         ending = None
@@ -180,14 +180,16 @@ class CommandExecutor:
             pipes.close()
 
 
-def _controlling_terminal() -> Terminal | None:
+def _controlling_terminal() -> "Terminal | None":
+    from longpole.executors.command.terminal import Terminal
+
     try:
         return Terminal()
     except OSError:
         return None
 
 
-def _reap(pid: int, terminal: Terminal | None, *, block: bool) -> tuple[int, struct_rusage] | None:
+def _reap(pid: int, terminal: "Terminal | None", *, block: bool) -> tuple[int, struct_rusage] | None:
     """The wait status and usage, if the process has ended."""
     try:
         changed, status, usage = os.wait4(

@@ -33,7 +33,7 @@ from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
 _VALUE: Final = Unknown()
 # A name up to its first item. A folder may start with an @, as those of npm do.
-_HEAD: Final = re.compile(r"^((?:(?:[^@:]*/)?@[^:]*:)?[^@]*)")
+_HEAD: Final = r"^((?:(?:[^@:]*/)?@[^:]*:)?[^@]*)"
 
 
 class Instance(Binder):
@@ -118,7 +118,7 @@ class Instance(Binder):
         """The full name of another task, or a pattern. It is empty if it cannot be worked out."""
         if "$" not in text:
             return with_wildcards(self._qualified(text).split("*"))
-        _, head, items = _HEAD.split(text, 1)
+        _, head, items = re.split(_HEAD, text, maxsplit=1)
         start = self._start_of_name(head, place)
         if not (start and items):
             return start

@@ -20,13 +20,6 @@ _SERIALS: Final = count(1)
 LATEST_SERIAL: Final = [0]
 
 
-class Branch(NamedTuple):
-    """One way that a node can end, for `when=` and `needs=`."""
-
-    node: "Node[Any]"
-    name: str
-
-
 class Settled(TaskOptions):
     name: str | None = None
     executor: str  # For a call.
@@ -34,7 +27,7 @@ class Settled(TaskOptions):
     traits: Traits
     needs: Sequence["Node[Any] | Branch"] = ()
     after: Sequence["Node[Any]"] = ()
-    when: Sequence[Branch] = ()
+    when: Sequence["Branch"] = ()
     ignore: Sequence[str] = ()
     is_plain: bool  # Its arguments say all that the graph needs to know.
 
@@ -72,7 +65,7 @@ class Node(Generic[T_co]):
         self._handlers: tuple[Node[Any], ...] = ()  # They run whenever this node is asked for, if it fails.
         self._serial = LATEST_SERIAL[0] = next(_SERIALS)
 
-    def branch(self, name: str) -> Branch:
+    def branch(self, name: str) -> "Branch":
         """The condition that this decider chose `name`."""
         known = self._task.settings.traits.branches
         if name != FAILED_BRANCH and name not in known:
@@ -83,7 +76,7 @@ class Node(Generic[T_co]):
         return Branch(self, name)
 
     @property
-    def failed(self) -> Branch:
+    def failed(self) -> "Branch":
         """The condition that this node failed. A node with it in `when=` is a failure handler."""
         return Branch(self, FAILED_BRANCH)
 
@@ -151,6 +144,13 @@ class Node(Generic[T_co]):
 
         def __getattr__(self, name):
             raise AttributeError(name if name.startswith("_") else f"no '{name}': {_not_a_value(self)}")
+
+
+class Branch(NamedTuple):
+    """One way that a node can end, for `when=` and `needs=`."""
+
+    node: Node[Any]
+    name: str
 
 
 def _not_a_value(node: Node[Any]) -> str:
