@@ -230,3 +230,37 @@ def test_a_command_that_cannot_be_observed_is_remembered(project):
     assert first.code == 1 and "needs ptrace" in first.of("task_failed")[0]["error"]
     assert project.run().states == {"t": "succeeded"} and project.read("log") == "x\nx\n"
     assert "not observed" in project.cli("why", "t").stdout
+
+
+@observed
+def test_a_file_that_it_created_for_want_of_one_counts_once_someone_edits_it(project):
+    scripts = {
+        "tests": "test -e a || cp example a; cat a",
+        "spares": "cp -n example b; cat b",
+        "opens": "cat <> c",
+        "copies": "cp example d; cat d",
+        "redirects": "cat example > e; cat e",
+        "lists": "mkdir -p work; cp example work/x; cat work/*",
+    }
+    project.write("example", "1")
+    project.tasks({name: {"run": script, "inputs": []} for name, script in scripts.items()})
+    project.run()
+    shell(project, "touch a b c d e")
+    assert why(project, *scripts) == {}
+    shell(project, "for name in a b c d e work/y; do echo edited > $name; done")
+    assert why(project, *scripts) == {
+        "tests": "file 'a' changed",
+        "spares": "file 'b' changed",
+        "opens": "file 'c' changed",
+        "lists": "folder 'work' gained 'y'",
+    }
+    shell(project, "rm -r a b c d e work")
+    assert why(project, *scripts) == {}
+
+
+@observed
+def test_scratch_that_a_later_attempt_rewrote_does_not_spoil_an_earlier_result(project):
+    project.tasks({"t": task("test -e scratch || true; cat in > scratch; cp scratch out")})
+    for text, started in (("1", ["t"]), ("2", ["t"]), ("1", [])):
+        project.write("in", text)
+        assert (project.run().started, project.read("out")) == (started, text)

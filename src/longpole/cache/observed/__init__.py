@@ -7,6 +7,7 @@ the same in another checkout and on another machine:
     file:src/a.h       a file's contents, executable bit and link; or that a folder is there, or nothing
     code:~/bin/tool    the same, for a file that also names variables
     names:/lib/libz.so a file that names variables, but whose contents do not count here
+    created:.env       a file that the task created because it was missing; it may also be gone again
     list:data          the names in a folder
     strangers:docs     those in one of the task's output folders that no task has made
     program:gcc        where PATH leads

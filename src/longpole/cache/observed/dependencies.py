@@ -18,7 +18,8 @@ from longpole.store.state import Store
 
 Observed = Mapping[str, bytes]
 
-_FILES: Final = ("file:", "code:")
+_FILES: Final = ("file:", "code:", "created:")
+_BY_TASK: Final = ("list:", "strangers:", "created:")  # Tasks that share these may not agree on them.
 _CODE: Final = ("code:", "names:")
 
 
@@ -72,8 +73,8 @@ class Dependencies:
         if more.new_variables and command:
             named = setting[0].names.named_by_text(f"{command.script} {command.shell or ''}")
             changes = [*changes, *(_newly_set(name) for name in more.new_variables.intersection(named))]
-        if more.listings:
-            changes = [*changes, *self._check_listings(more.listings, manifest)]
+        if more.by_task:
+            changes = [*changes, *self._check_for_task(more.by_task, manifest)]
         if not changes:
             return ()
         is_excluded = present.exclusions(manifest)  # The pipeline may have come to ignore it since.
@@ -83,7 +84,7 @@ class Dependencies:
         """Each path, from the root or absolute, and whether anything was there."""
         local = self._present.from_portable
         return {
-            local(name[5:]): digest != ABSENT for name, digest in observed.items() if name.startswith(_FILES)
+            local(name.partition(":")[2]): digest != ABSENT for name, digest in observed.items() if name.startswith(_FILES)
         }
 
     def folders(self, observed: Observed) -> list[str]:
@@ -95,7 +96,7 @@ class Dependencies:
         """What each dependency is and what it names, for a person to read."""
         for name, digest in observed.items():
             kind, _, subject = name.partition("\0")[0].partition(":")
-            if kind in ("file", "code"):
+            if kind in ("file", "code", "created"):
                 yield "absent" if digest == ABSENT else "folder" if digest[:1] == b"/" else "file", subject
             elif word := {"list": "listing", "env": "variable", "program": "program", "git": "git"}.get(kind):
                 yield word, subject
@@ -199,8 +200,8 @@ class Dependencies:
                 changes.append(Change(f"program '{subject}'", how))
         new = environment.names.new_since(observed.get("others:", b""), counted)
         named = self._named_by_code(observed, environment, new) if new else []
-        listings = {name: before for name, before in rest.items() if name.startswith(("list:", "strangers:"))}
-        return _Setting([*changes, *map(_newly_set, named)], set(new).difference(named), listings)
+        by_task = {name: before for name, before in rest.items() if name.startswith(_BY_TASK)}
+        return _Setting([*changes, *map(_newly_set, named)], set(new).difference(named), by_task)
 
     def _named_by_code(
         self, observed: Observed, environment: Environment, names: Sequence[str]
@@ -215,28 +216,35 @@ class Dependencies:
         counted = present.variables.counted(environment, None, code)
         return [name for name in names if name in counted]
 
-    def _check_listings(self, listings: Observed, manifest: Manifest) -> Iterator[Change]:
-        for name, before in listings.items():
+    def _check_for_task(self, observed: Observed, manifest: Manifest) -> Iterator[Change]:
+        present = self._present
+        for name, before in observed.items():
             kind, _, detail = name.partition(":")
             subject, _, view = detail.partition("\0")
-            folder = self._present.from_portable(subject)
+            path = present.from_portable(subject)
+            if kind == "created":
+                is_own = present.overwritten.is_as_left(manifest.name, path)
+                if not is_own and present.file(path) not in (before, ABSENT):
+                    yield Change(f"file '{subject}'", "changed", path)
+                continue
             if kind == "list":
-                now = self._present.listing(manifest, folder, View.decoded(view))
+                now = present.listing(manifest, path, View.decoded(view))
             else:
-                now = self._present.strangers(manifest, folder)
+                now = present.strangers(manifest, path)
             if now != before:
-                yield Change(f"folder '{subject}'", folders.differences(before, now), folder)
+                yield Change(f"folder '{subject}'", folders.differences(before, now), path)
 
 
 def essence(observed: Observed) -> dict[str, bytes]:
     """What tells one result from another, without what only serves to check it in a new environment."""
-    return {name: digest for name, digest in observed.items() if not name.startswith(("others:", "names:"))}
+    incidental = ("others:", "names:", "created:")
+    return {name: digest for name, digest in observed.items() if not name.startswith(incidental)}
 
 
 class _Setting(NamedTuple):
     changes: Sequence[Change]
     new_variables: set[str]  # They were not set before, and count if the command names them.
-    listings: Observed
+    by_task: Observed
 
 
 def _newly_set(name: str) -> Change:

@@ -7,6 +7,7 @@ from stat import S_ISDIR
 from typing import Any, Final
 
 from longpole.cache.observed import git, search_path
+from longpole.cache.observed.created import Overwritten
 from longpole.cache.observed.folders import Folders, View, digest_of_names
 from longpole.cache.observed.places import Places, join, parents, split
 from longpole.cache.observed.search_path import SearchPath
@@ -31,6 +32,7 @@ class Present:
         )
         self._ownership = store.ownership(program.root)
         self.folders = Folders(program, places, tree, self._ownership.maker)
+        self.overwritten = Overwritten(tree, store.memo("overwritten"))
         self.ignored: Sequence[str] = program.settings.ignore
         # Tasks have most of their paths in common.
         self.local, self.portable = cache(places.local), cache(places.portable)

@@ -67,6 +67,7 @@ class Selection:
         for path, digest in files.items():
             kind = "names" if digest is None else "code" if path in code else "file"
             found[self._name(kind, path)] = digest or b""
+        found.update(self._created_files())
         found.update(self._listings(counted))
         found.update(self._variables(named))
         found.update(self._repositories(used))
@@ -81,6 +82,27 @@ class Selection:
         if path in self._written and (path not in self._read or self._places.is_tool_state(path)):
             return False
         return path in self._declared or not self._is_own(path)
+
+    def _is_left_behind(self, path: str) -> bool:
+        """Whether something that the attempt wrote is still in the project, and is no output."""
+        return not (
+            self._copy
+            or path[0] == "/"
+            or self._present.never_counts(path)
+            or self._is_own(path)
+            or self._is_excluded(path)
+            or self._tree.stat(path) is None
+        )
+
+    def _created_files(self) -> Iterator[tuple[str, bytes]]:
+        """What is in a folder that the attempt also created is taken for scratch."""
+        replaced = set(filter(self._is_left_behind, self._local(self._accesses.replaced)))
+        blindly = (path for path in replaced if not (path in self._read and self._existed(path)))
+        self._present.overwritten.note(self._manifest.name, blindly)
+        for path in replaced & self._created & (self._read | self._examined):
+            stat = self._tree.stat(path)
+            if stat and S_ISREG(stat.mode) and split(path)[0] not in self._created:
+                yield self._name("created", path), self._present.file(path)
 
     def _is_own(self, path: str) -> bool:
         return (
@@ -269,7 +291,8 @@ class Selection:
                 seen, now = set(accesses.names.get(spelt, ())), self._tree.names(folder) or ()
                 had = [name for name in now if name in seen or join(folder, name) in self._written]
                 yield self._name("strangers", folder), self._present.strangers(self._manifest, folder, had)
-            if not self._counts(folder) or self._places.is_crowded(folder):
+            is_scratch = folder in self._created and self._is_left_behind(folder)  # Others may add to it.
+            if not (is_scratch or self._counts(folder)) or self._places.is_crowded(folder):
                 continue
             if folder[0] != "/" and (self._copy or paths.matches(inputs, folder)):
                 continue

@@ -15,6 +15,8 @@ _AF_UNIX, _AF_INET, _AF_INET6 = 1, 2, 10
 # The C library asks these about users and hosts, in nearly every program.
 _NAME_SERVICES: Final = (b"/var/run/nscd/", b"/run/nscd/", b"/run/systemd/userdb/", b"/var/lib/sss/")
 _LEAK_CHECKERS: Final = (b"libasan.so", b"liblsan.so")
+# These examine their target, and then write it whether or not it is there.
+_COPIERS: Final = (b"/cp", b"/install")
 # No result depends on these. Every program tries some twenty paths for its locale.
 _UNNOTED: Final = (b"/proc/", b"/sys/", b"/dev/", b"/usr/lib/locale/", b"/usr/share/locale/")
 _LEAD_TO_FILES: Final = (b"/proc/self/cwd/", b"/proc/self/root/", b"/proc/self/fd/")
@@ -39,6 +41,7 @@ class Process:
         self.script_folder: bytes | None = None
         self.linking = True  # It has opened nothing but shared libraries yet.
         self.loading: dict[int, bytes] = {}  # What each thread last asked to execute.
+        self._first_to_examine: set[bytes] = set()  # Kept only for `_COPIERS`.
 
     @property
     def name(self) -> str:
@@ -80,19 +83,20 @@ class Process:
         if self.linking:
             self._note_library(thread, path)
         if flags & (os.O_PATH | os.O_DIRECTORY):  # O_TMPFILE includes the latter.
-            log.use(path, log.examined)
+            self._note_examined(path)
         elif not flags & (os.O_ACCMODE | os.O_CREAT):
             log.use(path, log.read)
         elif flags & os.O_CREAT and flags & os.O_EXCL:
-            log.create(path)
+            if log.create(path) and path in self._first_to_examine and programs.overwrites(thread):
+                log.examined.discard(path)
         else:
-            log.write(path, creates=bool(flags & os.O_CREAT), truncates=bool(flags & os.O_TRUNC))
-            if flags & os.O_ACCMODE != os.O_WRONLY:
+            if flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_TRUNC:
                 log.use(path, log.read)
+            log.write(path, creates=bool(flags & os.O_CREAT), truncates=bool(flags & os.O_TRUNC))
 
     def examine(self, thread: int, folder: int, address: int) -> None:
         if path := self.path(thread, folder, address):
-            self.log.use(path, self.log.examined)
+            self._note_examined(path)
 
     def execute(self, thread: int, folder: int, address: int) -> None:
         self.loading.pop(thread, None)
@@ -160,6 +164,11 @@ class Process:
 
     def refuse(self) -> None:
         raise Unobservable(f"'{self.name}' needs ptrace, as a debugger or a sanitiser does")
+
+    def _note_examined(self, path: bytes) -> None:
+        if self.program.endswith(_COPIERS) and path not in self.log.examined:
+            self._first_to_examine.add(path)
+        self.log.use(path, self.log.examined)
 
     def _note_library(self, thread: int, path: bytes) -> None:
         """A leak check comes last, when the program has done too much to be started again. This comes first."""

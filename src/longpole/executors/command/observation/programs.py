@@ -1,6 +1,7 @@
 """What loading a program involves besides its own file, and whether it can run traced."""
 
 import os
+import re
 import struct
 from collections.abc import Iterator
 from stat import S_ISGID, S_ISUID
@@ -71,6 +72,12 @@ def script_folder(thread: int) -> bytes | None:
         if option in (b"W", b"X"):
             next(arguments, None)
     return folder
+
+
+def overwrites(thread: int) -> bool:
+    """For `cp` or `install`: whether no option tells it to spare a file that exists."""
+    sparing = rb"-[a-zA-Z]*[nuiC].*|--(no-clobber|update|interactive|compare).*"
+    return not any(re.fullmatch(sparing, argument) for argument in _fields(thread, "cmdline")[1:])
 
 
 def checks_for_leaks(thread: int) -> bool:
