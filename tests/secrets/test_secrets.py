@@ -145,6 +145,18 @@ def test_python_values_errors_and_commands(project):
     assert "sized" in first.stdout and "sized" not in second.stdout
 
 
+def test_text_that_is_passed_to_a_secret_parameter_is_hidden_unless_the_script_spells_it(project):
+    source = """
+        import longpole
+        @longpole.task
+        def fail(password, eos_token): raise ValueError(f"bad {password} {eos_token}")
+        longpole.run(fail(f"{6 * 7}-minted-value", eos_token="<end of text>"), store=".longpole")
+    """
+    done = project.script(source)
+    assert "ValueError: bad *** <end of text>" in done.stderr
+    assert_hidden(project, done.stderr, MINTED)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="the unit of ru_maxrss differs")
 def test_masking_takes_constant_memory(project):
     project.tasks({"t": {"run": 'yes "$MY_TOKEN $(printf %0900d 0)" | head -c 300000000 || true'}})

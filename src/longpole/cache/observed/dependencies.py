@@ -84,7 +84,9 @@ class Dependencies:
         """Each path, from the root or absolute, and whether anything was there."""
         local = self._present.from_portable
         return {
-            local(name.partition(":")[2]): digest != ABSENT for name, digest in observed.items() if name.startswith(_FILES)
+            local(name.partition(":")[2]): digest != ABSENT
+            for name, digest in observed.items()
+            if name.startswith(_FILES)
         }
 
     def folders(self, observed: Observed) -> list[str]:

@@ -15,7 +15,11 @@ from longpole.files import paths
 from longpole.frontends.python.arguments import ATOMS, SHARED_DATA, lift, refuse_lazy_nodes
 from longpole.frontends.python.jobs import Naming, NodeBinder, ResultBinder
 from longpole.frontends.python.nodes import LATEST_SERIAL, Branch, Maker, Node, Settled
-from longpole.frontends.python.secret_values import nodes_passed_to_secrets, takes_secrets
+from longpole.frontends.python.secret_values import (
+    nodes_passed_to_secrets,
+    takes_secrets,
+    text_passed_to_secrets,
+)
 from longpole.frontends.python.tasks import Task
 from longpole.model.builder import GraphBuilder, refuse_taken
 from longpole.model.functions import code_of
@@ -241,6 +245,7 @@ class NodeProgram(Program):
             self.naming.captured.update(names[need] for node in nodes for need in node._inputs)
         for node in nodes if self._secret_takers else ():
             if node._task in self._secret_takers:
+                self.secrets.learn(text_passed_to_secrets(node, self.secrets))
                 for need, variable in nodes_passed_to_secrets(node, self.secrets):
                     self.naming.secret_uses.setdefault(names[need], set()).add(variable)
                     self.has_secret_values = True
