@@ -2,6 +2,7 @@
 
 import marshal
 import os
+import re
 import select
 import signal
 import struct
@@ -211,7 +212,7 @@ def _obstacle() -> str | None:
     system = os.uname()
     if sys.platform != "linux" or system.machine not in ARCHITECTURES or sys.maxsize < 1 << 32:
         return "that needs Linux on x86-64 or arm64"
-    if tuple(int(part) for part in system.release.replace("-", ".").split(".")[:2]) < _OLDEST_KERNEL:
+    if tuple(map(int, re.findall(r"\d+", system.release)[:2])) < _OLDEST_KERNEL:
         return "that needs Linux 5.3 or later"
     try:
         with open("/proc/thread-self/status", "rb") as status:
