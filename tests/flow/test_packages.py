@@ -204,3 +204,12 @@ def test_a_project_that_moves_keeps_its_results_although_variables_name_its_fold
     package(first, "p", {"t": task})
     assert first.run().started == ["p:t"]
     assert Project(first.root.rename(project / "second")).run().states == {"p:t": "cached"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "selects"),
+    [("../core", True), ("../*/lib*", True), (".", False), ("../..", False), ("../**/lib", False)],
+)
+def test_an_input_selects_the_tasks_of_other_packages_unless_it_covers_its_own(repo, pattern, selects):
+    package(repo, "packages/use", {"t": {"inputs": pattern, **OK}})
+    assert ("packages/core:build" in started(repo, "packages/use:t")) is selects

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Final, NamedTuple
 
 from longpole.files import paths
@@ -22,9 +23,12 @@ class Implied(NamedTuple):
 
 
 def only_orders(pattern: str, package: str) -> bool:
-    """Whether an input is `.` or starts with `**`. It matches too much to say what must be made first."""
-    names, own = paths.split(pattern), paths.split(paths.escape(package))
-    return names[: len(own)] == own and names[len(own) : len(own) + 1] in ((), (paths.DEEP,))
+    """Whether an input is `.`, starts with `**`, or does so in a folder above the package.
+
+    It then matches too much to say what must be made first.
+    """
+    start = tuple(takewhile(paths.DEEP.__ne__, paths.split(pattern)))
+    return paths.split(paths.escape(package))[: len(start)] == start
 
 
 class Producers:

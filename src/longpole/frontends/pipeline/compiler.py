@@ -21,7 +21,7 @@ from longpole.frontends.pipeline.packages import included_files
 from longpole.frontends.pipeline.problems import Problems, placed
 from longpole.frontends.pipeline.scope import Scope
 from longpole.frontends.pipeline.secret_values import secret_values
-from longpole.frontends.pipeline.selection import Selection, watched_by
+from longpole.frontends.pipeline.selection import TaskSelection, watched_by
 from longpole.frontends.pipeline.targets import NoTarget, final_task, find_target, settle_params
 from longpole.frontends.pipeline.variables import is_known, joined, known
 from longpole.frontends.pipeline.warnings import likely_slips
@@ -53,7 +53,7 @@ class PipelineProgram(Program):
         with PausedCollector():
             self._catalog = catalog = Catalog(self._scope, last_rows, self._problems, assume=assume)
             check_pipeline(catalog, self._problems)
-            self._selection = selection = Selection(catalog)
+            self._selection = selection = TaskSelection(catalog)
             self._declarer = Declarer(catalog, selection)
             try:
                 chosen = self._choose(targets, everything or not pipeline.tasks)

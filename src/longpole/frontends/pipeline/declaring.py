@@ -37,7 +37,7 @@ from longpole.frontends.pipeline.family import Family
 from longpole.frontends.pipeline.instance import Instance
 from longpole.frontends.pipeline.links import Links
 from longpole.frontends.pipeline.problems import Problems
-from longpole.frontends.pipeline.selection import Selection
+from longpole.frontends.pipeline.selection import TaskSelection
 from longpole.model.builder import GraphBuilder, Makers, refuse_taken
 from longpole.model.spec import Call, TaskSpec
 
@@ -47,7 +47,7 @@ _STEP: Final = TaskSpec(Call(str))  # It has nothing to do but end, which is whe
 class Declarer:
     """A *key* is the name that a task or family is declared under."""
 
-    def __init__(self, catalog: Catalog, selection: Selection) -> None:
+    def __init__(self, catalog: Catalog, selection: TaskSelection) -> None:
         self.waiters: dict[str, dict[str, None]] = {}  # By step that has not ended: tasks and gates.
         self.selectors: dict[str, set[str]] = {}  # By key, the steps that may select it, or more of it.
         self._followers: dict[str, list[str]] = {}  # By key, the steps whose instances may come after it.

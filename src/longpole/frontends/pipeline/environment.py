@@ -28,7 +28,7 @@ class Surroundings(NamedTuple):
     dotenv: Sequence[str]  # The files that were looked for, from the root. A later one wins.
 
 
-class Environment:
+class TopLevelVariables:
     def __init__(
         self, pipeline: Pipeline, root: str, params: Mapping[str, str], inherited: Mapping[str, str]
     ) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 from longpole.core.errors import TaskError, suggest
@@ -32,8 +32,6 @@ from longpole.model.options import FILE_KEYS
 from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
 _VALUE: Final = Unknown()
-# A name up to its first item. A folder may start with an @, as those of npm do.
-_HEAD: Final = r"^((?:(?:[^@:]*/)?@[^:]*:)?[^@]*)"
 
 
 class Instance(Binder):
@@ -118,13 +116,15 @@ class Instance(Binder):
         """The full name of another task, or a pattern. It is empty if it cannot be worked out."""
         if "$" not in text:
             return with_wildcards(self._qualified(text).split("*"))
-        _, head, items = re.split(_HEAD, text, maxsplit=1)
-        start = self._start_of_name(head, place)
+        head, items = _head_and_items(text)
+        start = self._start_of_name(head, place) if "$" in head or "*" in head else self._qualified(head)
         if not (start and items):
             return start
-        quote = quoted_item if self._scope.is_matrix(joined(start)) else str
+        quote = quoted_item if start in self._scope.matrices else str
         rest = with_wildcards([self.filled(part, *place, quote=quote) for part in items.split("*")])
-        return concatenated([start, rest])
+        return (
+            start + rest if isinstance(start, str) and isinstance(rest, str) else concatenated([start, rest])
+        )
 
     def filled(self, text: str, *place: str, quote: Callable[[str], str] = str) -> Text:
         try:
@@ -251,3 +251,9 @@ class Instance(Binder):
         if task.env:
             env |= given | known(self._own_env(given, around))
         return env, os.path.join(task.package, cwd) if cwd else task.package
+
+
+@lru_cache(maxsize=4096)
+def _head_and_items(name: str) -> list[str]:
+    """Splits a name before its first item. A folder may start with an @, as those of npm do."""
+    return re.split(r"^((?:(?:[^@:]*/)?@[^:]*:)?[^@]*)", name, maxsplit=1)[1:]

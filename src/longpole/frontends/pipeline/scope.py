@@ -9,7 +9,7 @@ from longpole.core.ids import TaskId
 from longpole.files import paths
 from longpole.files.walk import walk
 from longpole.frontends.pipeline.declarations import Pipeline
-from longpole.frontends.pipeline.environment import Environment
+from longpole.frontends.pipeline.environment import TopLevelVariables
 from longpole.frontends.pipeline.fan_out import item_count
 from longpole.frontends.pipeline.names import NameIndex
 from longpole.frontends.pipeline.variables import Pieces, Text
@@ -28,7 +28,11 @@ class Scope:
     ) -> None:
         self.pipeline = pipeline
         self.root = root
-        self.environment = Environment(pipeline, root, params, environ)
+        self.environment = TopLevelVariables(pipeline, root, params, environ)
+        # The families whose instances have several items each.
+        self.matrices = {
+            key for key, task in pipeline.tasks.items() if task.foreach and item_count(task.foreach) > 1
+        }
         self.args: Sequence[str] = ()
         # Each of these two holds names of tasks, instances and families.
         self.given_args: set[str] = set()
@@ -46,12 +50,8 @@ class Scope:
         )
 
     def id(self, key: str, name: str) -> TaskId:
-        items = name[len(key) :].split("@", -1 if self.is_matrix(key) else 1)[1:]
+        items = name[len(key) :].split("@", -1 if key in self.matrices else 1)[1:]
         return TaskId(name, key, tuple(items), self.pipeline.tasks[key].package)
-
-    def is_matrix(self, key: str) -> bool:
-        task = self.pipeline.tasks.get(key)
-        return task is not None and task.foreach is not None and item_count(task.foreach) > 1
 
     def matches(self, pattern: Pieces) -> Iterator[Match]:
         for key, fields in self.index.keys([str(part) for part in pattern[::2]]):

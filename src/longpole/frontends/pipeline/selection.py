@@ -13,7 +13,7 @@ from longpole.model.builder import Makers
 _FAILED = f".{FAILED_BRANCH}"
 
 
-class Selection:
+class TaskSelection:
     def __init__(self, catalog: Catalog) -> None:
         self.resolver = Resolver(catalog)
         self.earlier: Collection[str] = ()  # What the graph has already.

@@ -9,7 +9,7 @@ from longpole.files import paths
 from longpole.frontends.pipeline.catalog import BadName, Catalog, Target
 from longpole.frontends.pipeline.declarations import Pipeline
 from longpole.frontends.pipeline.names import qualified
-from longpole.frontends.pipeline.selection import Selection, watched_by
+from longpole.frontends.pipeline.selection import TaskSelection, watched_by
 from longpole.frontends.pipeline.variables import with_wildcards
 
 _MOST_LISTED: Final = 40
@@ -46,7 +46,7 @@ def find_target(catalog: Catalog, text: str) -> Sequence[Target]:
         raise
 
 
-def final_task(catalog: Catalog, selection: Selection, package: str) -> str:
+def final_task(catalog: Catalog, selection: TaskSelection, package: str) -> str:
     """The one task or family that nothing needs, in a package or in all. Failure handlers come by themselves."""
     tasks = catalog.scope.pipeline.tasks
     candidates = [name for name, task in tasks.items() if package in ("", task.package)]

@@ -31,15 +31,16 @@ def expand(text: str, lookup: Callable[[str], Text], quote: Callable[[str], str]
     if "$" not in text:
         return text
     pieces: list[str | Unknown] = []
-    last, *rest = _split(text)
-    for name, plain in zip(rest[::2], rest[1::2], strict=True):
-        value = lookup(name)
-        for piece in (value,) if isinstance(value, str) else value:
-            if isinstance(piece, Unknown):
-                pieces, last = [*pieces, last, piece], ""
-            else:
-                last += quote(piece)
-        last += plain
+    parts = _split(text)
+    last = parts[0]
+    for at in range(1, len(parts), 2):
+        if isinstance(value := lookup(parts[at]), str):
+            last += quote(value)
+        else:
+            first, *rest = (quote(piece) if isinstance(piece, str) else piece for piece in value)
+            pieces += f"{last}{first}", *rest
+            last = str(pieces.pop())
+        last += parts[at + 1]
         if len(last) > _LONGEST_TEXT or len(pieces) > _MOST_PIECES:
             raise BadVariable("expands past the limit of 64 MiB")
     return (*pieces, last) if pieces else last
@@ -65,8 +66,10 @@ def concatenated(texts: Sequence[Text]) -> Text:
 
 def with_wildcards(parts: Sequence[Text]) -> Text:
     """The name that has a `*` between each two parts."""
+    if len(parts) == 1:
+        return parts[0]
     wildcard = "", Unknown("*", is_wildcard=True), ""
-    return concatenated([text for part in parts for text in (wildcard, part)][1:]) if parts[1:] else parts[0]
+    return concatenated([text for part in parts for text in (wildcard, part)][1:])
 
 
 def is_known(text: Text) -> bool:

@@ -13,13 +13,13 @@ from longpole.frontends.pipeline.catalog import Catalog
 from longpole.frontends.pipeline.family import Family
 from longpole.frontends.pipeline.instance import Instance
 from longpole.frontends.pipeline.links import Links
-from longpole.frontends.pipeline.selection import Selection
+from longpole.frontends.pipeline.selection import TaskSelection
 
 _MOST_SHOWN: Final = 5
 _TABLE_WORDS: Final = ("csv", "tsv", "xlsx", "table", "sheet", "samplesheet", "row", "samples")
 
 
-def likely_slips(catalog: Catalog, selection: Selection) -> list[str]:
+def likely_slips(catalog: Catalog, selection: TaskSelection) -> list[str]:
     """About the tasks in the selection's batch, each with its place in the file. One is enough for a family."""
     found: dict[str, tuple[str, str] | None] = {}
     for instance, links in selection.batch.values():
