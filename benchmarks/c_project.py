@@ -145,6 +145,13 @@ def main():
         for repeat in range(3):
             Checkout("longpole", Path(scratch, str(repeat)), asked, seconds).build("fresh clone", env)
 
+    if ccache := shutil.which("ccache"):
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "cc").symlink_to(ccache)
+            env = os.environ | {"PATH": f"{scratch}:{os.environ['PATH']}", "CCACHE_DIR": f"{scratch}/cache"}
+            for repeat, case in enumerate(["uploading", *["fresh clone"] * 3]):
+                Checkout("make", Path(scratch, str(repeat)), asked, seconds).build(case, env)
+
     def median(case, tool="longpole"):
         return statistics.median(seconds[case][tool])
 
@@ -155,6 +162,8 @@ def main():
     row("First build, observed", median("first build"), "make", make, 1.10, at_most=True)
     row("First build, `observe: false`", median("first build", UNOBSERVED), "make", make, at_most=True)
     row("A fresh clone, from a remote cache", median("fresh clone"), "make", make, 10)
+    if ccache:
+        row("The same", median("fresh clone"), "make with a full local ccache", median("fresh clone", "make"))
     for case in ("nothing changed", "one header edited"):
         row(case.capitalize(), median(case), "make", median(case, "make"), at_most=True)
     for case in ("that edit undone", "the branch switched back"):
