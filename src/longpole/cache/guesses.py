@@ -8,7 +8,7 @@ from longpole.model.program import Program, items_in
 from longpole.model.reasons import Reason, Why
 
 
-class Guess(NamedTuple):
+class InstanceGuess(NamedTuple):
     doubt: Reason | None = None  # Why the instance may not exist.
     is_gone: bool = False
     has_unknown_siblings: bool = False
@@ -26,9 +26,9 @@ class Guesses:
             for variable, item, _ in program.late_items(name):
                 self._assumed.setdefault((program.graph.id(task).family, variable), set()).add(item)
 
-    def about(self, task: int) -> Guess:
+    def about(self, task: int) -> InstanceGuess:
         """For a task whose predecessors have been walked."""
-        own, guess = self._program.graph.id(task), Guess()
+        own, guess = self._program.graph.id(task), InstanceGuess()
         for variable, item, source in self._program.late_items(own.name):
             if source is None and (changes := self._needs.changes(task)):
                 is_restored = all(change.writer is None for change in changes) and self._needs.restored
@@ -43,7 +43,7 @@ class Guesses:
                 if (axis := (own.family, variable)) not in self._is_short:
                     self._is_short[axis] = not self._assumed[axis].issuperset(items)
                 if item not in items:
-                    return Guess(Reason(Why.NOT_LISTED, source), True, True)
+                    return InstanceGuess(Reason(Why.NOT_LISTED, source), True, True)
                 if self._is_short[axis]:
                     guess = guess._replace(has_unknown_siblings=True)
         return guess

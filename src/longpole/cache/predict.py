@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from longpole.cache.decide import HITS, Action, Decision
-from longpole.cache.guesses import Guess, Guesses
+from longpole.cache.guesses import Guesses, InstanceGuess
 from longpole.cache.lookup import Lookup
 from longpole.cache.orphans import Orphans
 from longpole.cache.overlay import FileOverlay, PredictedManifests
@@ -135,7 +135,7 @@ class Walk:
             outcomes.states[task] = SUCCEEDED
             owner_runs = self.verdicts[rule.undoes].will_run
             return Verdict(owner_runs, [Reason(Why.OWNER_IDLE if owner_runs is False else Why.IS_CLEANUP)])
-        guess = self._guesses.about(task) if self._guesses else Guess()
+        guess = self._guesses.about(task) if self._guesses else InstanceGuess()
         if guess.has_unknown_siblings:
             self._incomplete.add(task)
         if doubt := self._doubt(task, rule):

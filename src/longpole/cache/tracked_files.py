@@ -21,7 +21,7 @@ from longpole.store.journal import Run
 from longpole.store.state import Store
 
 
-class Snapshot(NamedTuple):
+class TrackedState(NamedTuple):
     """Tells an edit from a file that was only touched. A run that was killed leaves none."""
 
     commit: str  # Empty if there is none yet.
@@ -34,11 +34,11 @@ class Outdated(NamedTuple):
     tasks: Sequence[str]
 
 
-def snapshot(tree: Tree) -> Snapshot:
+def snapshot(tree: Tree) -> TrackedState:
     tree.forget()
     commit = "".join(_git(tree.root, "rev-parse", "--verify", "--quiet", "HEAD")).strip()
     changed = {path: (_state(tree, path), _changed_at(tree, path)) for path in _differing(tree.root, commit)}
-    return Snapshot(commit, changed)
+    return TrackedState(commit, changed)
 
 
 def outdated(program: Program, store: Store, run: Run, verdicts: Mapping[str, Verdict]) -> Outdated | None:
@@ -61,7 +61,7 @@ def outdated(program: Program, store: Store, run: Run, verdicts: Mapping[str, Ve
     ended, before = dict.fromkeys(finished, run.started), None
     for fact in store.journal.facts(run):
         if fact[0] == TRACKED:
-            before = Snapshot(*fact[1])
+            before = TrackedState(*fact[1])
         elif fact[0] == ATTEMPTED and (attempt := Attempted(*fact)).name in ended:
             ended[attempt.name] = run.started + attempt.start + attempt.duration
     edits = dict(_edits(store.tree(program.root), before, int(min(ended.values()) * 1e9)))
@@ -71,7 +71,7 @@ def outdated(program: Program, store: Store, run: Run, verdicts: Mapping[str, Ve
     return Outdated(sorted(edits), [name for name in finished if ended[name] < last_edit]) if edits else None
 
 
-def _edits(tree: Tree, before: Snapshot | None, since: int) -> Iterator[tuple[str, int]]:
+def _edits(tree: Tree, before: TrackedState | None, since: int) -> Iterator[tuple[str, int]]:
     """Each tracked file that was edited after `since`, and when."""
     differing = _differing(tree.root, before.commit if before else "")
     for path in {*differing, *(before.changed if before else ())}:

@@ -14,7 +14,7 @@ from longpole.store.state import Store
 FAILURES: Final = "used by failure"
 
 
-class Usage:
+class UsedFiles:
     def __init__(self, program: Program, store: Store) -> None:
         self._program = program
         self._store = store

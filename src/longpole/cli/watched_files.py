@@ -7,7 +7,7 @@ from stat import S_ISDIR, S_ISREG
 from typing import Final, NamedTuple
 
 from longpole.cache.manifests import scripts_of
-from longpole.cache.usage import Usage
+from longpole.cache.usage import UsedFiles
 from longpole.core.events import Event, TaskStarted
 from longpole.files import paths
 from longpole.files.tree import Tree
@@ -65,7 +65,7 @@ class WatchedFiles:
         if program and any(spec.cacheable for spec in specs):
             self.whole_project = False
             with project.open_store(read_only=True) as store:
-                self._used, self._listed = Usage(program, store).paths()
+                self._used, self._listed = UsedFiles(program, store).paths()
 
     def snapshot(self) -> Snapshot:
         found = {path: _LISTED for listed in self._globs for path in glob(self._root, listed, self._skipped)}

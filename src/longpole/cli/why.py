@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Final
 
 from longpole.cache.predict import Verdict
-from longpole.cache.usage import Usage
+from longpole.cache.usage import UsedFiles
 from longpole.cli.arguments import open_project, program_to_study, request_of, warn
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
@@ -28,7 +28,7 @@ def why(args: Namespace) -> int:
         program, asked = _asked(project, request)
         answers = verdicts(program, project.store, Choices())
         names = [program.graph.names[task] for task in program.graph.visible(asked)]
-        usage = Usage(program, project.store) if args.files else None
+        usage = UsedFiles(program, project.store) if args.files else None
         _print_verdicts(program, {name: _noted(answers[name]) for name in names}, usage, as_json=args.json)
     return 0
 
@@ -73,7 +73,7 @@ def _asked(project: Project, request: Request) -> tuple[Program, list[int]]:
 
 
 def _print_verdicts(
-    program: Program, answers: Mapping[str, Verdict], usage: Usage | None, *, as_json: bool
+    program: Program, answers: Mapping[str, Verdict], usage: UsedFiles | None, *, as_json: bool
 ) -> None:
     for name, verdict in answers.items():
         fields: dict[str, object] = {

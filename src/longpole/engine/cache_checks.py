@@ -9,7 +9,7 @@ from longpole.core.errors import TaskError
 from longpole.core.priority import INDEX_MASK
 from longpole.core.traits import Kind
 from longpole.engine.attempts import RunContext
-from longpole.engine.results import Results
+from longpole.engine.endings import Endings
 from longpole.engine.retries import Retries
 from longpole.engine.tracking import TrackedAttempt
 from longpole.engine.workers import Workers
@@ -23,7 +23,7 @@ class CacheChecks:
     def __init__(
         self,
         run: RunContext,
-        results: Results,
+        results: Endings,
         retries: Retries,
         post: Callable[..., None],
         is_signalled: Callable[[], bool],

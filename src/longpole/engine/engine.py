@@ -19,13 +19,13 @@ from longpole.core.states import CANCELLED
 from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
+from longpole.engine.endings import Endings
 from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.engine.masking import Masking
 from longpole.engine.memory_kills import MemoryKills
 from longpole.engine.monitor import Gauges, Monitor
 from longpole.engine.rates import Rates
 from longpole.engine.reporter import Reporter
-from longpole.engine.results import Results
 from longpole.engine.retries import Retries
 from longpole.engine.services import Services
 from longpole.engine.signals import CaughtSignals
@@ -111,7 +111,7 @@ class Engine:
         run = RunContext(
             program, machine, self, rebuilder or hooks, rebuilder, journal, self._reporter, driver.timers
         )
-        self._results = results = Results(
+        self._results = results = Endings(
             run, estimate, memory_budget, lambda ready: self._services.add(ready)
         )
         self._services: Services = Services(run, results, kept_up, driver.post, self._act_on_halt)

@@ -12,9 +12,9 @@ from longpole.core.errors import OutOfMemory, TaskError, TaskTimeout, some_names
 from longpole.core.retry import Retry
 from longpole.core.states import ASIDE
 from longpole.engine.attempts import RunContext
+from longpole.engine.endings import Endings
 from longpole.engine.memory_kills import MemoryKills
 from longpole.engine.rates import Rates
-from longpole.engine.results import Results
 from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.executors.protocol import GRACE_SECONDS, Execution
 
@@ -24,7 +24,7 @@ _LOCK_POLL_SECONDS: Final = 0.05
 class Retries:
     """Every method is for the driving thread. A task that waits here holds no slot."""
 
-    def __init__(self, run: RunContext, results: Results, rates: Rates, kills: MemoryKills) -> None:
+    def __init__(self, run: RunContext, results: Endings, rates: Rates, kills: MemoryKills) -> None:
         self.next_numbers: dict[int, int] = {}  # For each task that has been tried, its next attempt's.
         self.stuck: dict[int, float] = {}  # Abandoned and still running, with the end of its grace.
         self._run = run

@@ -15,7 +15,7 @@ from longpole.core.states import SUCCEEDED
 from longpole.core.topology import reachable
 from longpole.core.traits import Kind
 from longpole.engine.attempts import RunContext
-from longpole.engine.results import Results
+from longpole.engine.endings import Endings
 from longpole.engine.tracking import TrackedAttempt
 from longpole.executors.protocol import LiveService, Stop
 
@@ -34,7 +34,7 @@ class Services:
     def __init__(
         self,
         run: RunContext,
-        results: Results,
+        results: Endings,
         targets: Collection[str],
         post: Callable[[Callable[[], object]], None],
         stop_doomed: Callable[[], None],

@@ -22,8 +22,8 @@ from longpole.files import effort
 from longpole.files.packing import digest_of
 from longpole.model.manifest import Manifest
 from longpole.model.reasons import Reason, Why
-from longpole.store.remote.connection import RemoteConnection, Unavailable
-from longpole.store.remote.pool import Pool
+from longpole.store.remote.connection import RemoteConnection, RemoteGone
+from longpole.store.remote.pool import TransferPool
 from longpole.store.remote.sealing import Damaged
 from longpole.store.results import Result
 from longpole.store.state import Store
@@ -44,7 +44,7 @@ class Downloads:
         self._disk = disk
         self._privacy = privacy
         self._copy = copy
-        self._pool = Pool(REQUESTS_AT_ONCE)
+        self._pool = TransferPool(REQUESTS_AT_ONCE)
         self._asked: dict[str, Future[Listed]] = {}
         self._misses: dict[
             bytes | None, Reason
@@ -68,7 +68,7 @@ class Downloads:
             effort.slow()
             try:
                 found = self._find(manifest)
-            except Unavailable:
+            except RemoteGone:
                 found = self._connection.fault or "is not available"
             if isinstance(found, Decision):
                 return found

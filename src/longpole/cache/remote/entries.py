@@ -61,7 +61,7 @@ def blob_name(digest: bytes) -> str:
 
 
 def read_entries(connection: RemoteConnection, name: str) -> Listed:
-    """Raises `Unavailable`."""
+    """Raises `RemoteGone`."""
     if (data := connection.read(name)) is None:
         return Listed()
     entries, unsigned = [], []

@@ -19,9 +19,9 @@ from longpole.cache.values import is_pickled
 from longpole.files.digests import chunks_of, hash_file
 from longpole.model.manifest import Manifest
 from longpole.secrets.values import SECRETS
-from longpole.store.remote.connection import SLOWEST_BYTES_A_SECOND, RemoteConnection, Unavailable
+from longpole.store.remote.connection import SLOWEST_BYTES_A_SECOND, RemoteConnection, RemoteGone
 from longpole.store.remote.objects import STALL_SECONDS
-from longpole.store.remote.pool import Pool
+from longpole.store.remote.pool import TransferPool
 from longpole.store.results import ADOPTED, Flag, Result
 from longpole.store.state import Store
 
@@ -42,7 +42,7 @@ class Uploads:
         self._disk = disk
         self._privacy = privacy
         self._downloads = downloads
-        self._results, self._files = Pool(_RESULTS_AT_ONCE), Pool(_FILES_AT_ONCE)
+        self._results, self._files = TransferPool(_RESULTS_AT_ONCE), TransferPool(_FILES_AT_ONCE)
         self._pending: deque[Future[None]] = deque()
         self._added: set[bytes] = set()
         self._due = 0.0  # By when the transfers under way should have ended.
@@ -75,7 +75,7 @@ class Uploads:
     def _send(self, manifest: Manifest, result: Result, is_new: bool) -> None:
         """The entry goes last, so a writer that is killed leaves none that lacks its files."""
         connection = self._connection
-        with suppress(Unavailable, OSError):  # The local cache may have lost a file.
+        with suppress(RemoteGone, OSError):  # The local cache may have lost a file.
             if not connection.may_write or not (sendable := self._entry(manifest, result)):
                 return
             name, entry = sendable

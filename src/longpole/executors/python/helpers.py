@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from longpole.executors.python.libraries import is_project_file, is_project_module
 
 
-class Survey(NamedTuple):
+class HelperFacts(NamedTuple):
     names: list[str | Path]  # Constants and variables that could name a file, for code in C to open.
     # Helpers that remember things, and so read a file for the first call but serve every call.
     memoisers: list[CodeType]
 
 
-def survey(function: Callable[..., Any], root: str) -> Survey:
-    found = Survey([], [])
+def survey(function: Callable[..., Any], root: str) -> HelperFacts:
+    found = HelperFacts([], [])
     queue: list[Any] = [getattr(function, "__func__", None) or getattr(function, "func", function)]
     seen = {id(queue[0])}
     for value in queue:

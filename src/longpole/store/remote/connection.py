@@ -18,7 +18,7 @@ SLOWEST_BYTES_A_SECOND: Final = 1 << 20
 _LARGEST_RECORD: Final = 64 << 20
 
 
-class Unavailable(Exception):
+class RemoteGone(Exception):
     """The remote has been given up on, and the user has been told."""
 
 
@@ -38,7 +38,7 @@ class RemoteConnection:
         self._charged_until = 0.0
 
     def stream(self, name: str, worth_seconds: float = 0.0) -> Iterator[bytes]:
-        """Raises `FileNotFoundError` or `Unavailable`. `worth_seconds` is the time that the object saves."""
+        """Raises `FileNotFoundError` or `RemoteGone`. `worth_seconds` is the time that the object saves."""
         try:
             objects = self._open()
             due = monotonic() + _USUAL_SECONDS + worth_seconds
@@ -73,7 +73,7 @@ class RemoteConnection:
             except RemoteError as error:
                 self.may_write = False
                 self.tell(f"{error}; nothing more is written to it")
-        raise Unavailable
+        raise RemoteGone
 
     def size(self, name: str) -> int | None:
         try:
@@ -86,10 +86,10 @@ class RemoteConnection:
         with self._lock:
             self._patience += seconds
 
-    def give_up(self, fault: str) -> Unavailable:
+    def give_up(self, fault: str) -> RemoteGone:
         self.fault = self.fault or fault
         self.tell(f"{fault}; going on without it")
-        return Unavailable()
+        return RemoteGone()
 
     def tell(self, message: str) -> None:
         with self._lock:
@@ -100,7 +100,7 @@ class RemoteConnection:
     def _open(self) -> Objects:
         with self._lock:
             if self.fault:
-                raise Unavailable
+                raise RemoteGone
             self._objects = self._objects or open_objects(self.address, create=self.may_write)
             return self._objects
 
@@ -111,6 +111,6 @@ class RemoteConnection:
                 self._patience -= now - max(due, self._charged_until)
                 self._charged_until = now
         if self.fault:
-            raise Unavailable
+            raise RemoteGone
         if self._patience < 0:
             raise RemoteError("is too slow")

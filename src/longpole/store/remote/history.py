@@ -10,7 +10,7 @@ from longpole.files.packing import digest_of
 from longpole.planning.costs import Timing
 from longpole.secrets.values import SECRETS
 from longpole.store.history import MOST_TASKS
-from longpole.store.remote.connection import RemoteConnection, Unavailable
+from longpole.store.remote.connection import RemoteConnection, RemoteGone
 from longpole.store.remote.sealing import Damaged, Unsigned
 
 _LARGEST_FIGURE: Final = 2**53
@@ -22,7 +22,7 @@ class SharedHistory:
         self._name = f"history/{digest_of(os.path.basename(pipeline)).hex()}"
 
     def timings(self) -> dict[str, Timing]:
-        with suppress(Unavailable, Unsigned):
+        with suppress(RemoteGone, Unsigned):
             try:
                 if (sealed := self._connection.read(self._name)) is not None:
                     return _timings(self._connection.sealer.open(self._name, sealed))
@@ -38,7 +38,7 @@ class SharedHistory:
         if any(known.get(name) != timing for name, timing in timings.items()):
             kept = (item for item in known.items() if item[0] not in timings)
             merged = {**timings, **dict(islice(kept, MOST_TASKS))}
-            with suppress(Unavailable):
+            with suppress(RemoteGone):
                 self._connection.write(self._name, self._connection.sealer.seal(self._name, merged))
 
 

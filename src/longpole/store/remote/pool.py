@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 _POLL_SECONDS: Final = 0.1
 
 
-class Pool:
+class TransferPool:
     def __init__(self, most_threads: int) -> None:
         self._most_threads = most_threads
         self._threads = 0

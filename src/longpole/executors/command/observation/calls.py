@@ -32,7 +32,7 @@ class InnerRequest(Exception):
     """The path is a message from a Longpole inside the command. The arguments are its parts."""
 
 
-class Process:
+class TracedProgram:
     """A program that is running for a command. Its threads and forks share this, until they load another."""
 
     def __init__(self, log: Log) -> None:
@@ -191,12 +191,12 @@ def _tidied(path: bytes) -> bytes:
     return b"/" + os.path.normpath(path).lstrip(b"/")
 
 
-def _open_how(process: Process, thread: int, folder: int, address: int, how: int) -> None:
+def _open_how(process: TracedProgram, thread: int, folder: int, address: int, how: int) -> None:
     process.open(thread, folder, address, int.from_bytes(kernel.read_bytes(thread, how, 8), "little"))
 
 
 _HERE: Final = _AT_FDCWD
-Handler = Callable[[Process, int, tuple[int, ...]], None]
+Handler = Callable[[TracedProgram, int, tuple[int, ...]], None]
 
 # Each takes the process, the thread and the call's arguments.
 _HANDLERS: Final[dict[str, Handler]] = {

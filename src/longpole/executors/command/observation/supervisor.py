@@ -19,7 +19,7 @@ from longpole.executors.command.observation.calls import (
     HANDLERS,
     Handler,
     InnerRequest,
-    Process,
+    TracedProgram,
     Unobservable,
 )
 from longpole.executors.command.observation.log import Log
@@ -31,7 +31,7 @@ _BIRTHS: Final = (kernel.EVENT_FORK, kernel.EVENT_VFORK, kernel.EVENT_CLONE)
 
 
 # A thread's program, once for each command that it is part of: more than one if Longpole runs inside a task.
-Membership = tuple[Process, ...]
+Membership = tuple[TracedProgram, ...]
 
 
 class Supervisor:
@@ -79,7 +79,9 @@ class Supervisor:
             else:
                 self._held[thread] = os.WSTOPSIG(status)
 
-    def _guarded(self, note: Callable[[Process, int], None], process: Process, thread: int) -> None:
+    def _guarded(
+        self, note: Callable[[TracedProgram, int], None], process: TracedProgram, thread: int
+    ) -> None:
         """Whatever goes wrong in noting what a thread does, the thread must carry on."""
         try:
             self._follow_edits(process.log, thread)
@@ -92,7 +94,7 @@ class Supervisor:
         except Exception as error:
             process.lose_sight(f"cannot be followed ({error!r})")
 
-    def _called(self, process: Process, thread: int) -> None:
+    def _called(self, process: TracedProgram, thread: int) -> None:
         call = kernel.stopped_call(thread)
         try:
             self._handlers.get(call[:2], _foreign_call)(process, thread, call[2:])
@@ -104,16 +106,16 @@ class Supervisor:
             kernel.other_thread(thread) or thread
         )  # An exec gives the calling thread its process's number.
         before = self._threads.pop(former, ())
-        self._threads[thread] = after = tuple(Process(process.log) for process in before)
+        self._threads[thread] = after = tuple(TracedProgram(process.log) for process in before)
         for old, new in zip(before, after, strict=True):
             if not new.log.loaded:
                 new.log.loaded = True
                 kernel.kill_with_tracer(thread)
             new.program = old.loading.pop(former, b"")
-            self._guarded(Process.note_loading, new, thread)
+            self._guarded(TracedProgram.note_loading, new, thread)
 
     def _born(self, child: int, parent: Membership, *, leads: bool) -> None:
-        self._threads[child] = membership = (*parent, Process(Log(child))) if leads else parent
+        self._threads[child] = membership = (*parent, TracedProgram(Log(child))) if leads else parent
         if child in self._stillborn:
             self._stillborn.remove(child)
             return self._ended(child, was_killed=True)
@@ -177,7 +179,7 @@ class Supervisor:
             os._exit(0)  # The runner is dead, so its commands are to be killed.
 
 
-def _foreign_call(process: Process, thread: int, arguments: tuple[int, ...]) -> None:
+def _foreign_call(process: TracedProgram, thread: int, arguments: tuple[int, ...]) -> None:
     process.lose_sight("is a 32-bit program")
 
 

@@ -16,7 +16,7 @@ from longpole.model.program import Growth
 from longpole.secrets.values import SECRETS
 
 
-class Results:
+class Endings:
     """Every method is for the driving thread."""
 
     def __init__(
