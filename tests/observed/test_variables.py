@@ -113,3 +113,14 @@ def test_no_word_is_lost_between_chunks_and_none_is_stored_in_clear(tmp_path):
 def test_the_manual_lists_the_variables_that_are_treated_apart():
     manual = (Path(__file__).parents[2] / "docs/observation.md").read_text()
     assert [name for name in [*variables.BOOKKEEPING, *variables.PERSONAL] if f"`{name}`" not in manual] == []
+
+
+def test_the_inherited_part_of_a_tasks_own_path_counts_through_its_programs(project):
+    def started(own, inherited):
+        project.tasks({"t": {"run": "cat /dev/null", "inputs": [], "env": {"PATH": f"{own}:$PATH"}}})
+        return project.run(env={"PATH": inherited}).started
+
+    path = os.environ["PATH"]
+    assert started("bin", path) == ["t"]
+    assert started("bin", f"/no/such/environment/bin:{path}") == []
+    assert started("tools", path) == ["t"]
