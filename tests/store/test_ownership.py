@@ -309,6 +309,18 @@ def test_orphans_go_and_come_back(project, inputs):
     assert run("a", "b") == ([], ["obj", "obj/a", "obj/a/o", "obj/b", "obj/b/o", "obj/mine"])
 
 
+def test_a_new_task_does_not_find_orphans_by_a_glob_in_its_command(project):
+    def objects(*items):
+        return {"foreach": {"n": items}, "run": "echo $n > obj/$n.o", "inputs": [], "outputs": ["obj/$n.o"]}
+
+    project.tasks({"cc": objects("a", "b")})
+    project.run()
+    link = {"needs": ["cc"], "run": "cat obj/*.o > app", "inputs": [], "outputs": ["app"]}
+    project.tasks({"cc": objects("a"), "link": link})
+    assert (project.run().started, project.read("app")) == (["link"], "a\n")
+    assert project.run().started == []
+
+
 def test_the_outputs_of_a_pruned_task_are_orphans_and_go_aside_if_they_have_no_copy(project):
     arms = {
         arm: {"when": f"pick.{arm}", "run": f"echo {arm} > o/{arm}", "outputs": [f"o/{arm}"]} for arm in "ab"

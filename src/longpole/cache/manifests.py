@@ -281,7 +281,9 @@ def _definition(
         for variable in keyed:
             value = command.env[variable]
             if variable == "PATH" and value and spec.cacheable and (inherited := os.environ.get("PATH")):
-                value = value.replace(inherited, "$PATH")  # That part counts through the programs it leads to.
+                value = value.replace(
+                    inherited, "$PATH"
+                )  # That part counts through the programs it leads to.
             definition[f"variable {variable}"] = value and places.portable_text(value)
     if SECRETS.listed.each:  # One may be part of another variable, or of an argument.
         definition = {

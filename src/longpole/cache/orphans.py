@@ -5,7 +5,7 @@ A clean run would not have them, so they are taken away before a task reads the 
 
 import threading
 from bisect import bisect_left
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import islice
 
 from longpole.cache.disk import Disk
@@ -13,7 +13,7 @@ from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.decision import Outcomes
 from longpole.files import paths
 from longpole.model.program import Program
-from longpole.model.spec import TaskSpec
+from longpole.model.spec import Command, TaskSpec
 
 
 class Orphans:
@@ -52,6 +52,14 @@ class Orphans:
             if not found:
                 self._read.update((inputs, latest and latest.observed))
             return sorted(found), folders
+
+    def globbed_by(self, command: Callable[[], Command | None]) -> list[str]:
+        """For a task that is about to run. If it is new or edited, no observation tells what it will list."""
+        with self._mutex:
+            orphans = self._paths
+        if not (orphans and (given := command())):
+            return []
+        return sorted(self._disk.dependencies.globbed(given).intersection(orphans))
 
     def forget(self, taken: Sequence[str]) -> None:
         with self._mutex:

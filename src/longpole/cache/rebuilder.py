@@ -194,14 +194,17 @@ class StoreRebuilder:
         if store.database.writable and self._saver.has_stored and store.eviction.may_be_over_cap():
             store.prune_cache(mark=self._run.mark)
 
-    def _clear_orphans(self, task: int, spec: TaskSpec) -> None:
+    def _clear_orphans(self, task: int, spec: TaskSpec, *, runs: bool = False) -> None:
         orphans, folders = self._orphans.seen_by(task, spec)
+        if runs and spec.cacheable and spec.is_command:
+            globbed = self._orphans.globbed_by(lambda: self._manifests.of(task, spec).command)
+            orphans = sorted({*orphans, *globbed})
         if orphans:
             self._outputs.clear_orphans(self._program.graph.names[task], orphans, folders)
             self._orphans.forget(orphans)
 
     def _lock(self, task: int, spec: TaskSpec) -> None:
-        self._clear_orphans(task, spec)
+        self._clear_orphans(task, spec, runs=True)
         reads = self._other_runs.reads(task, spec)
         if spec.files or reads:
             self._outputs.lock(self._program.graph.names[task], spec.files or Files(), reads)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Final, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from longpole.cache.observed import folders
 from longpole.cache.observed.folders import View
@@ -15,6 +15,9 @@ from longpole.model.program import Program
 from longpole.model.spec import Command
 from longpole.secrets.values import SECRETS
 from longpole.store.state import Store
+
+if TYPE_CHECKING:
+    from longpole.cache.observed.wider import Guess
 
 Observed = Mapping[str, bytes]
 
@@ -51,18 +54,18 @@ class Dependencies:
     def wider(self, manifest: Manifest, started: int) -> dict[str, bytes]:
         """For a task that was not observed."""
         from longpole.cache.observed.selection import Selection
-        from longpole.cache.observed.wider import Guess
 
-        present, command = self._present, manifest.command
-        if command is None:
+        if manifest.command is None:
             return self.of(Accesses(), manifest, started)
-
-        def variable(name: str) -> str:
-            return command.env.get(name, present.variables.inherited.get(name)) or ""
-
-        guess = Guess(command, variable, present.search_path(command), present.places, self._tree)
+        guess = self._guess(manifest.command)
         accesses = guess.accesses(manifest.files.outputs, started)
-        return Selection(present, manifest, accesses, started).dependencies(guess.programs)
+        return Selection(self._present, manifest, accesses, started).dependencies(guess.programs)
+
+    def globbed(self, command: Command) -> set[str]:
+        """The files that a command is likely to find by a glob, going by its text and that of its scripts."""
+        guess = self._guess(command)
+        guess.accesses((), 0)
+        return guess.globbed
 
     def changes(self, id: bytes, load: Callable[[], Observed], manifest: Manifest) -> Sequence[Change]:
         """What differs now. Many tasks share a set, so it goes by an `id`, and is loaded only if need be."""
@@ -152,6 +155,16 @@ class Dependencies:
             name: environment.digest(name)
             for name in sorted(variables.counted(environment, command, scripts))
         }
+
+    def _guess(self, command: Command) -> "Guess":
+        from longpole.cache.observed.wider import Guess
+
+        present = self._present
+
+        def variable(name: str) -> str:
+            return command.env.get(name, present.variables.inherited.get(name)) or ""
+
+        return Guess(command, variable, present.search_path(command), present.places, self._tree)
 
     def _check_files(self, observed: Observed) -> tuple[list[Change], Observed]:
         """Checks what is the same for every task. Also returns the rest."""

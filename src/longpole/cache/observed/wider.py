@@ -47,6 +47,7 @@ class Guess:
         self._executed: set[str] = set()
         self._listed: set[str] = set()
         self.programs: set[str] = set()  # The names that PATH resolves.
+        self.globbed: set[str] = set()  # The files that its globs match.
 
     def accesses(self, outputs: Sequence[str], started: int) -> Accesses:
         command = self._command
@@ -113,6 +114,7 @@ class Guess:
                 elif word.strip("*") and (pattern := self._resolved(start, word))[0] != "/":
                     self._listed.add(paths.folder_of(pattern) or ".")
                     for path in walk.glob(self._places.root, [pattern]):
+                        self.globbed.add(path)
                         self._add(path)
         return words
 

@@ -179,7 +179,7 @@ class OwnFiles:
             and not is_same_file(place, self.tree.full_path(path))
         }
         try:
-            self._set_aside(unsafe, f"'{task}' did not make it again")
+            self._set_aside(unsafe, f"'{task}' did not make the same again, and there is no other copy")
         except OSError:
             return  # They stay held.
         for place in places.values():
