@@ -40,6 +40,7 @@ class Audit:
     def __init__(self, program: Program, disk: Disk) -> None:
         self._program = program
         self._disk = disk
+        self._roots = {program.root, os.path.realpath(program.root)}
         self._writing_until: dict[str, float] = {}  # When each task last wrote its outputs, in nanoseconds.
 
     def writes(self, name: str) -> None:
@@ -136,13 +137,11 @@ class Audit:
 
     def _names_root(self, outputs: Sequence[Item], value: Any) -> bool:
         """Whether they contain the project's absolute path, as a virtual environment does."""
-        root = self._program.root
-        if root == "/" or not (outputs or isinstance(value, str | os.PathLike)):
+        if self._program.root == "/" or not (outputs or isinstance(value, str | os.PathLike)):
             return False
-        texts = {root, os.path.realpath(root)}
-        if isinstance(value, str | os.PathLike) and any(text in str(value) for text in texts):
+        if isinstance(value, str | os.PathLike) and any(text in str(value) for text in self._roots):
             return True
-        needles = list(map(os.fsencode, texts))
+        needles = list(map(os.fsencode, self._roots))
         return any(
             any(needle in item.content for needle in needles)
             if S_ISLNK(item.mode)

@@ -109,7 +109,7 @@ class Saver:
                 result = result._replace(
                     outputs_digest=made.digest,
                     secrets=self._program.secrets.fingerprints(made.secrets),
-                    seconds=execution.seconds,
+                    seconds=attempt.duration,
                 )
             elif manifest and manifest.key:  # A service.
                 result = result._replace(id=manifest.key)

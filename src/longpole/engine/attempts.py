@@ -104,7 +104,7 @@ class AttemptRunner:
         give_up = monotonic() + _COLLECTING_SECONDS
         try:
             with Until(lambda: attempt.stopping and monotonic() > give_up):
-                self._hooks.finish(attempt, Execution._make((*execution[:-1], attempt.duration)))
+                self._hooks.finish(attempt, execution)
         except BaseException as error:
             return execution._replace(value=None, error=attempt.stop_error or error)
         return execution

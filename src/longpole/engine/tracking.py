@@ -18,7 +18,6 @@ class TrackedAttempt(Attempt):
     reused: Reused | None = None  # It did not have to run after all.
     reason: str | None = None  # Why it runs. It is set by the hooks' `begin`, so `finish` is then owed.
     started = 0.0  # On the `time.monotonic` clock, and only if someone needs to know.
-    duration = 0.0  # Set as soon as the executor has returned.
     deadline: Timer | None = None
     stop_error: BaseException | None = None  # What it ends with once it is asked to stop, whatever it does.
     is_bare = True  # It has no deadline, files, journal or listener to see to.

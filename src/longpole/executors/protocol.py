@@ -108,6 +108,7 @@ class Attempt:
     """
 
     number = 1
+    duration = 0.0  # Set as soon as the executor has returned.
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str | None] | None = None  # More variables for a command, which are no part of its job.
     manifest: Manifest | None = None  # For a task that has files or is cacheable, in a run with a store.

@@ -9,7 +9,8 @@ from typing import Final, NamedTuple, Self
 from longpole.core.graph import Graph
 from longpole.core.machine import Machine
 from longpole.core.order import TICKS_PER_SECOND, Order
-from longpole.core.resources import Capacities
+from longpole.core.resources import Capacities, Pool
+from longpole.core.slots import NEGLIGIBLE_MEMORY
 from longpole.core.states import SKIPPED, SUCCEEDED
 from longpole.planning.costs import Estimates, ticks_or_defaults
 
@@ -42,6 +43,12 @@ class Scenario(NamedTuple):
             graph, ticks, resources, cpu=estimates.cpu, memory=estimates.memory, cpus=cpus, by_use=by_use
         )
 
+    @property
+    def use_matters(self) -> bool:
+        """Whether what tasks were measured to use has any say in when they start."""
+        negligible = Pool(self.resources).totals["memory"] * NEGLIGIBLE_MEMORY
+        return bool(self.cpu and self.by_use) or max(self.memory.values(), default=0) > negligible
+
     def expected(self, task: int) -> tuple[float | None, int | None]:
         return self.cpu.get(task), self.memory.get(task)
 
@@ -71,7 +78,7 @@ def simulate(
         jobs,
         scenario.resources,
         checks=settled.__contains__ if settled else None,
-        expected=scenario.expected if scenario.memory or (scenario.cpu and scenario.by_use) else None,
+        expected=scenario.expected if scenario.use_matters else None,
         by_use=scenario.by_use,
     )
     take, end, aside, notices = machine.take, machine.end, machine.aside, machine.notices
