@@ -21,6 +21,7 @@ from longpole.store.blobs import Blobs
 from longpole.store.carried import Carried
 from longpole.store.facts import Attempted, Ended, Fact, Started
 from longpole.store.folder import BLOBS, RUNS, remove_file
+from longpole.store.history import topics_for
 from longpole.store.journal import ID_BITS
 from longpole.store.locks import LockFile
 from longpole.store.logs import log_path
@@ -32,7 +33,7 @@ from longpole.store.spool import framed, pieces
 _OLD_TABLES: Final = ("notes", "runs", "journal", "entries", "latest", "uses", "digests")
 _OLD_RAN: Final = 3
 _OLD_ENDED: Final = 5
-_KEPT_TOPICS: Final = ("durations", "overhead", "branches", "rows")
+_KEPT_TOPICS: Final = ("overhead", "branches", "rows")
 
 
 def migrate(connection: sqlite3.Connection, folder: str, locks: LockFile | None) -> None:
@@ -90,6 +91,9 @@ class _Migration:
                 self._note("", "format 1 salt", packed)
             elif note and topic in _KEPT_TOPICS:
                 self._note(pipeline, topic, note[1])
+            elif note and topic == "durations":
+                for shard, executions in topics_for(note[1]).items():
+                    self._note(pipeline, shard, executions)
             elif note and topic == "timings":  # Versions were salted, so from now on these stand for any.
                 self._note(pipeline, topic, {task: (*timing[:2], b"") for task, timing in note[1].items()})
                 self._tasks.update((pipeline, task) for task in note[1])
