@@ -1,6 +1,7 @@
 """Each folder of `formats` has a store that one version wrote. Never write them again: add one for a new version.
 
-`state` is the state folder, less its `.gitignore` and lock. In a folder that is named by a number alone, it is as
+`state` is the state folder, less its `.gitignore` and lock, and from format 2 less the rows that only save work:
+digests of files, the memo and the parsed pipeline. In a folder that is named by a number alone, it is as
 `longpole run last greeting=hi` left it, which fails. In `1-killed` all the default targets ran, `edited` changed,
 `stale` ran alone, `edited` changed again, and then `longpole run killed` was killed.
 """
@@ -46,8 +47,11 @@ def assert_all_is_carried_over(project):
     assert os.readlink(project / "site/link") == "page" and (project / "site/empty").is_dir()
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
-def test_a_store_of_every_version_gives_its_history_logs_cache_and_run(project, version):
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_store_of_every_version_gives_its_history_logs_cache_and_run(project, monkeypatch, version):
+    for name in [name for name in os.environ if name == "TZ" or name.startswith("LC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("LANG", "C.UTF-8")  # As when the store was made, since these are in every key.
     unpack(project, str(version))
     assert "each@a" in json.dumps(json.loads(project.cli("history", "export").stdout))
     assert project.cli("logs", "each@b").stdout == "hi b\n"
