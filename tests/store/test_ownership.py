@@ -404,6 +404,21 @@ def test_runs_wait_for_each_other_however_they_spell_a_file(project, first, seco
     assert (holder.wait(30), waiter.wait(30), project.read("order")) == (0, 0, "first\nsecond\n")
 
 
+def test_a_hit_after_waiting_lets_go_of_its_lock(project):
+    make = {"run": f"echo up > up; {project.until('go')}; touch out", "inputs": [], "outputs": ["out"]}
+    linger = {"after": ["make"], "run": f"echo up > lingers; {project.until('end')}"}
+    project.tasks({"make": make, "linger": linger}, ignore=["up", "go"])
+    first = project.start("make")
+    project.wait_for("up")
+    second = project.start(stderr=subprocess.PIPE)
+    assert b"waiting for another run" in second.stderr.readline()
+    project.write("go", "")
+    project.wait_for("lingers")
+    third = project.run("make", "--force")
+    project.write("end", "")
+    assert (first.wait(30), third.code, second.wait(30)) == (0, 0, 0) and "waiting" not in third.stderr
+
+
 @pytest.mark.parametrize("cacheable", [True, False])
 def test_a_task_gets_the_intermediate_file_that_its_own_run_made(project, cacheable):
     keys = {"inputs": []} if cacheable else {}

@@ -130,12 +130,8 @@ class World:
         runners = [self.project.start(f"v={v}", env=os.environ | self.env, stderr=-1) for v in "pq"]
         for runner, v in zip(runners, "pq", strict=True):
             said = runner.communicate(timeout=60)[1]
-            # With no room for a copy, a run may have to refuse. It may never go on with the other's file.
-            if runner.returncode and self.env["LONGPOLE_CACHE_SIZE"] in ("1B", "6B"):
-                assert b"another run replaced" in said
-            else:
-                assert runner.returncode == 0, said
-                assert self.project.read(f"stamp.{v}") == self.expected(v)[f"stamp.{v}"]
+            assert runner.returncode == 0, said
+            assert self.project.read(f"stamp.{v}") == self.expected(v)[f"stamp.{v}"]
 
     def check(self):
         run = self.project.run("-j", "2", env=self.env)

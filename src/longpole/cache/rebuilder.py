@@ -106,6 +106,7 @@ class StoreRebuilder:
             if (spec.files is not None or spec.cacheable or spec.ready) and (
                 reused := self._look_again(attempt)
             ):
+                self._outputs.unlock(name)
                 return reused
             action, reasons, result = self._misses.get(task) or Decision(Action.RUN, [why_never_cached(spec)])
             if result and action is Action.SET_UP:  # What has finished after it stays finished.
@@ -191,7 +192,8 @@ class StoreRebuilder:
         self._tree.save()
         if self._lookup.remote:  # Before eviction, which may drop files that are yet to be sent.
             self._lookup.remote.close(is_interrupted)
-        if store.database.writable and self._saver.has_stored and store.eviction.may_be_over_cap():
+        has_company = partial(store.journal.others_are_alive, self._run.mark)
+        if store.database.writable and self._saver.has_stored and store.eviction.is_due(has_company):
             store.prune_cache(mark=self._run.mark)
 
     def _clear_orphans(self, task: int, spec: TaskSpec, *, runs: bool = False) -> None:

@@ -47,13 +47,15 @@ class Eviction:
         self._blobs = blobs
         self._notes = Notes(database, "")
 
-    def may_be_over_cap(self) -> bool:
+    def is_due(self, has_company: Callable[[], bool]) -> bool:
         """After a run that stored something. It keeps a running total of the blobs, so as not to list them."""
         blob_bytes = (self._notes.get("blob bytes") or 0) + sum(self._blobs.added)
         self._blobs.added.clear()
         self._database.write([self._notes.put("blob bytes", blob_bytes)])
         pages = self._database.read("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-        return bool(blob_bytes + (pages[0][0] if pages else 0) > self.cap)
+        excess = blob_bytes + (pages[0][0] if pages else 0) - self.cap
+        # Another run may yet need any copy, but it may also go on for weeks.
+        return bool(excess > LARGEST_STORED or (excess > 0 and not has_company()))
 
     def measure(self) -> tuple[int, int]:
         """How many results there are, and the bytes that count against the cap."""

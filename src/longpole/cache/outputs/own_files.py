@@ -15,14 +15,13 @@ from longpole.cache.outputs.items import content_of, is_same_file, item_of, scan
 from longpole.cache.outputs.other_tasks import OtherTasks
 from longpole.core.errors import some_names
 from longpole.files import effort, paths
-from longpole.files.digests import Stat, chunks_of
+from longpole.files.digests import Stat
 from longpole.files.packing import digest_of
 from longpole.files.tree import Tree
 from longpole.files.walk import look_at
-from longpole.secrets.values import SECRETS
 from longpole.store.aside import move_aside
+from longpole.store.eviction import LARGEST_STORED
 from longpole.store.folder import make_private, move, remove_file
-from longpole.store.locks import lock_number
 from longpole.store.ownership import Item, Origin, Owned, Ownership
 from longpole.store.state import Store
 
@@ -234,24 +233,21 @@ class OwnFiles:
         )
 
     def keep_for_other_runs(self, survey: Survey) -> None:
-        """Before they are overwritten, stores the files that a live run's uncached task made."""
+        """Before they are replaced, stores the files that a live run may need back, whatever the cap."""
         made: dict[tuple[str, str], list[Stat]] = {}
         for path, record in survey.own.items():
-            if record.run != self.mark:
+            if record.run != self.mark and not _has_failed(record):
                 made.setdefault((record.run, record.task), []).append(survey.present[path])
-        for (run, task), stats in made.items():
-            is_unread = any(S_ISREG(stat.mode) and not survey.own[stat.path].content for stat in stats)
-            if (
-                is_unread
-                and self._is_alive(run)
-                and sum(stat.size for stat in stats) <= self.store.eviction.largest
-            ):
+        if not (made and self.store.journal.others_are_alive(self.mark)):
+            return
+        for maker, stats in made.items():
+            if sum(stat.size for stat in stats) <= LARGEST_STORED:
                 with suppress(OSError):
-                    files = (self.tree.full_path(stat.path) for stat in stats if S_ISREG(stat.mode))
-                    if any(SECRETS.found_in(chunks_of(path)) for path in files):
-                        continue
-                    items = [item_of(stat, self._stored(stat), own=True) for stat in stats]
-                    self.store.memo(_REPLACED).put(digest_of((run, task)), items)
+                    items = [
+                        item_of(stat, self._stored(stat, survey.own[stat.path]), own=True) for stat in stats
+                    ]
+                    if any(S_ISREG(item.mode) and not survey.own[item.path].content for item in items):
+                        self.store.memo(_REPLACED).put(digest_of(maker), items)  # It has no cached result.
 
     def kept_by_another_run(self, task: str) -> list[Item] | None:
         items = self.store.memo(_REPLACED).get(digest_of((self.mark, task)))
@@ -290,14 +286,12 @@ class OwnFiles:
         if is_spare and secrets_in(place):
             remove_file(place)
 
-    def _stored(self, stat: Stat) -> bytes:
+    def _stored(self, stat: Stat, record: Owned) -> bytes:
         place = self.tree.full_path(stat.path)
-        may_copy = S_ISREG(stat.mode) and not secrets_in(place)
-        return self.store.blobs.add(place) if may_copy else content_of(self.tree, stat)
-
-    def _is_alive(self, run: str) -> bool:
-        locks = self.store.database.locks
-        return bool(run and locks and locks.is_held(lock_number(run)))
+        has_copy = record.content and self.store.blobs.exists(record.content)
+        if S_ISREG(stat.mode) and not (has_copy or secrets_in(place)):
+            return self.store.blobs.add(place)
+        return record.content or content_of(self.tree, stat)
 
     def _hold(self, task: str, path: str) -> bool:
         place = self.records.held_path(task, path)
