@@ -264,3 +264,12 @@ def test_scratch_that_a_later_attempt_rewrote_does_not_spoil_an_earlier_result(p
     for text, started in (("1", ["t"]), ("2", ["t"]), ("1", [])):
         project.write("in", text)
         assert (project.run().started, project.read("out")) == (started, text)
+
+
+@observed
+def test_a_program_counts_although_the_task_made_it_executable(project):
+    project.tasks({"t": {"run": "chmod +x tool; ./tool", "inputs": []}})
+    shutil.copyfile(shutil.which("true"), project / "tool")
+    assert [project.run().started for _ in range(2)] == [["t"], []]
+    shutil.copyfile(shutil.which("false"), project / "tool")
+    assert project.run().states == {"t": "failed"}

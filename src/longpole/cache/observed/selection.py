@@ -40,6 +40,7 @@ class Selection:
         self._read, self._examined = self._local(accesses.read), self._local(accesses.examined)
         self._executed, self._written = self._local(accesses.executed), self._local(accesses.written)
         self._created, self._outdated = self._local(accesses.created), self._local(accesses.outdated)
+        self._replaced = self._local(accesses.replaced)
         self._found = {self._to_local(path): found for path, found in accesses.found.items()}
         self._left = {self._to_local(path): left for path, left in accesses.left.items()}
 
@@ -79,9 +80,15 @@ class Selection:
     def _counts(self, path: str) -> bool:
         if self._present.never_counts(path) or path in self._created or self._is_excluded(path):
             return False
-        if path in self._written and (path not in self._read or self._places.is_tool_state(path)):
+        if path in self._written and not self._used_earlier_contents(path):
             return False
         return path in self._declared or not self._is_own(path)
+
+    def _used_earlier_contents(self, path: str) -> bool:
+        """For a file that it also wrote, if only by `chmod +x`."""
+        if path in self._executed and path not in self._replaced:
+            return True
+        return path in self._read and not self._places.is_tool_state(path)
 
     def _is_left_behind(self, path: str) -> bool:
         """Whether something that the attempt wrote is still in the project, and is no output."""
@@ -96,7 +103,7 @@ class Selection:
 
     def _created_files(self) -> Iterator[tuple[str, bytes]]:
         """What is in a folder that the attempt also created is taken for scratch."""
-        replaced = set(filter(self._is_left_behind, self._local(self._accesses.replaced)))
+        replaced = set(filter(self._is_left_behind, self._replaced))
         blindly = (path for path in replaced if not (path in self._read and self._existed(path)))
         self._present.overwritten.note(self._manifest.name, blindly)
         for path in replaced & self._created & (self._read | self._examined):
@@ -282,7 +289,7 @@ class Selection:
         if not (accesses.listed or accesses.script_folders):
             return
         own: dict[str, list[str]] = {}
-        for folder, name in map(split, self._local(accesses.replaced) | self._local(accesses.removed)):
+        for folder, name in map(split, self._replaced | self._local(accesses.removed)):
             if not self._is_own(path := join(folder, name)) and not self._present.never_counts(path):
                 own.setdefault(folder, []).append(name)
         for spelt in {*accesses.listed, *accesses.script_folders}:
