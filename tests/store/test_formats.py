@@ -17,6 +17,7 @@ import pytest
 from longpole.store import format1
 from longpole.store.locks import LockFile
 from longpole.store.schema import FORMAT_VERSION
+from longpole.store.state import Store
 
 KILL_AT = """
 import os, runpy, sys
@@ -54,6 +55,8 @@ def test_a_store_of_every_version_gives_its_history_logs_cache_and_run(project, 
     monkeypatch.setenv("LANG", "C.UTF-8")  # As when the store was made, since these are in every key.
     unpack(project, str(version))
     assert "each@a" in json.dumps(json.loads(project.cli("history", "export").stdout))
+    with Store(project / ".longpole", "longpole.yaml", read_only=True) as store:
+        assert store.history.durations().keys() == store.history.timings().keys() >= {"each@a"}
     assert project.cli("logs", "each@b").stdout == "hi b\n"
     assert "last" in project.cli("report").stdout
     project.write("ok", "")
