@@ -17,7 +17,7 @@ NEVER = """
 @pytest.mark.parametrize(
     ("task", "unused"),
     [
-        pytest.param({"run": "touch out"}, ["longpole.cache.observed"], id="a plain command"),
+        pytest.param({"run": "touch out"}, ["longpole.cache.observed.dependencies"], id="a plain command"),
         pytest.param(
             {"run": "touch out", "inputs": [], "outputs": ["out"]},
             ["subprocess", "longpole.executors.command", "longpole.planning.choice"],
@@ -35,3 +35,20 @@ def test_a_run_imports_no_feature_that_it_does_not_use(project, task, unused):
     assert [
         name for name in ours if any(fnmatchcase(f"{name}.", f"{each}.*") for each in NEVER + unused)
     ] == []
+
+
+def test_a_python_run_without_a_store_imports_nothing_that_a_store_needs(project):
+    done = project.script(
+        """
+        import sys
+        from longpole import run, task
+        @task
+        def one():
+            return 1
+        run(one())
+        print(*sys.modules)
+        """
+    )
+    imported = set(done.stdout.split())
+    assert "longpole.engine.engine" in imported
+    assert not imported & {"msgpack", "sqlite3", "subprocess", "longpole.files.tree", "longpole.store"}

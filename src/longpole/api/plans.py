@@ -20,7 +20,7 @@ from longpole.frontends.python.compiler import NodeProgram
 from longpole.frontends.python.options import Duration, seconds
 from longpole.model.program import Program
 from longpole.planning import plan as planning
-from longpole.project.launch import Choices
+from longpole.project.choices import Choices
 from longpole.project.planner import make_plan
 
 

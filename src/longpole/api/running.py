@@ -25,14 +25,15 @@ from longpole.core.graph import Graph
 from longpole.core.retry import RetryOn
 from longpole.core.units import parse_size
 from longpole.engine.engine import Engine, Outcome
-from longpole.engine.lifetimes import DEFAULT_BUDGET
+from longpole.engine.sizes import DEFAULT_BUDGET
 from longpole.frontends.python.compiler import NodeProgram
 from longpole.frontends.python.jobs import NameBinder
 from longpole.frontends.python.options import Duration, convert, settle
 from longpole.model.functions import is_async
 from longpole.model.program import Program
 from longpole.model.spec import Call
-from longpole.project.launch import Choices, Launch
+from longpole.project.choices import Choices
+from longpole.project.launch import Launch
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop

@@ -15,8 +15,8 @@ from longpole.core.states import ASIDE, CANCELLED, FAILED, RUNNING, STATE_OF_COD
 from longpole.executors.protocol import Grants
 from longpole.planning.choice import choose_order
 from longpole.planning.costs import Estimator
+from longpole.project.choices import Choices
 from longpole.project.hardware import usable_cpus, usable_memory
-from longpole.project.launch import Choices
 
 
 class Scheduler:

@@ -31,7 +31,7 @@ from longpole.store.state import Store
 _CHECKS: Final = 4
 _CHECKS_WITH_A_REMOTE: Final = 32  # Each mostly waits for the network.
 _NOTICES: Final = {Why.DAMAGED: "runs again: {}", Why.UNKEYABLE: "runs, because {}"}
-_text: Final = cache(Reason.__str__)  # A hit has one of a few reasons.
+_text: Final = cache(Reason.__str__)  # A hit, or a task that is never cached, has one of a few reasons.
 
 
 class StoreRebuilder:
@@ -108,9 +108,10 @@ class StoreRebuilder:
             ):
                 self._outputs.unlock(name)
                 return reused
-            action, reasons, result = self._misses.get(task) or Decision(Action.RUN, [why_never_cached(spec)])
-            if result and action is Action.SET_UP:  # What has finished after it stays finished.
-                self._needs.results[task] = Result(name, result.execution)
+            miss = self._misses.get(task)
+            if miss and miss.result and miss.action is Action.SET_UP:
+                # What has finished after it stays finished.
+                self._needs.results[task] = Result(name, miss.result.execution)
             elif spec.files or spec.is_command:
                 self._void(name, spec.files)
             if spec.files is not None:
@@ -123,7 +124,7 @@ class StoreRebuilder:
             self._outputs.unlock(name)
             raise
         self._saver.began(attempt)
-        return "; ".join(map(str, reasons))
+        return "; ".join(map(str, miss.reasons)) if miss else _text(why_never_cached(spec))
 
     def finish(self, attempt: Attempt, execution: Execution) -> None:
         self._tree.forget()

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
-from longpole.project.launch import Choices
+from longpole.project.choices import Choices
 from longpole.project.project import Project
 from longpole.secrets.values import SECRETS
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from shutil import get_terminal_size
 
 from longpole.cli.arguments import choices_of, open_project, program_to_study, request_of, warn, write_file
-from longpole.project.launch import Choices
+from longpole.project.choices import Choices
 from longpole.project.planner import make_plan, verdicts
 from longpole.views.exports import diagrams
 from longpole.views.terminal.plan_text import render_plan

@@ -3,7 +3,7 @@
 from longpole.cache.tracked_files import outdated
 from longpole.core.errors import UsageError, some_names
 from longpole.model.program import Request
-from longpole.project.launch import Choices
+from longpole.project.choices import Choices
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
 from longpole.secrets.values import MASK

@@ -18,7 +18,8 @@ from longpole.engine.engine import Engine, Outcome
 from longpole.engine.signals import CaughtSignals
 from longpole.executors.protocol import Executor
 from longpole.model.program import Program, Request
-from longpole.project.launch import Choices, Launch, run_to_resume
+from longpole.project.choices import Choices, run_to_resume
+from longpole.project.launch import Launch
 from longpole.project.project import Project
 from longpole.views.terminal.choose import run_views
 

@@ -5,7 +5,6 @@ import sys
 from argparse import Namespace
 from contextlib import suppress
 from functools import partial
-from shutil import copyfileobj
 from typing import Final
 
 from longpole.cli.arguments import open_project, warn, write_file
@@ -32,6 +31,8 @@ _PARTS: Final = {
 
 
 def logs(args: Namespace) -> int:
+    from shutil import copyfileobj
+
     with open_project(args) as project:
         files = log_files(project, args.task)
     if not files:

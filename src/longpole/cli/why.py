@@ -12,7 +12,8 @@ from longpole.cli.arguments import open_project, program_to_study, request_of, w
 from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
-from longpole.project.launch import Choices, Launch
+from longpole.project.choices import Choices
+from longpole.project.launch import Launch
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
 from longpole.views.terminal.verdicts import reasons_of, render_verdict

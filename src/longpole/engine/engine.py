@@ -20,7 +20,6 @@ from longpole.engine.attempts import AttemptRunner, RunContext
 from longpole.engine.cache_checks import CacheChecks
 from longpole.engine.driver import Driver
 from longpole.engine.endings import Endings
-from longpole.engine.lifetimes import DEFAULT_BUDGET
 from longpole.engine.masking import Masking
 from longpole.engine.memory_kills import MemoryKills
 from longpole.engine.monitor import Gauges, Monitor
@@ -29,6 +28,7 @@ from longpole.engine.reporter import Reporter
 from longpole.engine.retries import Retries
 from longpole.engine.services import Services
 from longpole.engine.signals import CaughtSignals
+from longpole.engine.sizes import DEFAULT_BUDGET
 from longpole.engine.stopping import Stopper
 from longpole.engine.tracking import Cancelled, TrackedAttempt
 from longpole.engine.workers import Workers

@@ -9,8 +9,6 @@ from longpole.core.topology import post_order
 from longpole.engine.sizes import size_of
 from longpole.model.program import Program
 
-DEFAULT_BUDGET: Final = 256 * 2**20
-
 # Tracking one of these would take more room than keeping it.
 TINY_TYPES: Final = frozenset({type(None), bool, float})
 _LARGEST_TINY_INT: Final = 2**64

@@ -4,6 +4,8 @@ from itertools import islice
 from sys import getsizeof
 from typing import Any, Final
 
+DEFAULT_BUDGET: Final = 256 * 2**20  # For the values that a run holds.
+
 _PLAIN_SIZEOF: Final[object] = object.__sizeof__
 _SAMPLE: Final = 6
 _DEPTH: Final = 3

@@ -4,13 +4,15 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from enum import IntEnum
-from typing import Any, Final, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, Protocol
 
 from longpole.model.accesses import Accesses
-from longpole.model.manifest import Manifest
 from longpole.model.spec import TaskSpec, Values
 from longpole.secrets.output import ADD_MASK
 from longpole.secrets.values import SHORTEST
+
+if TYPE_CHECKING:
+    from longpole.model.manifest import Manifest
 
 GRACE_SECONDS: Final = 5.0
 
@@ -111,7 +113,7 @@ class Attempt:
     duration = 0.0  # Set as soon as the executor has returned.
     root: str | None = None  # An isolated task's private copy of the project, in place of `host.root`.
     env: Mapping[str, str | None] | None = None  # More variables for a command, which are no part of its job.
-    manifest: Manifest | None = None  # For a task that has files or is cacheable, in a run with a store.
+    manifest: "Manifest | None" = None  # For a task that has files or is cacheable, in a run with a store.
     executor: "Executor"  # The one that is asked to stop it.
     handle: Any = None  # That executor's own.
     probe: Any = None  # A `meter.Probe`, while it runs as a process tree on this machine.

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from longpole.model.program import Program, Request
 from longpole.planning.plan import Plan
 from longpole.planning.what_if import with_costs
+from longpole.project.choices import Choices, capacities, run_to_resume, with_choices
 from longpole.project.estimates import estimator
 from longpole.project.hardware import usable_cpus
-from longpole.project.launch import Choices, capacities, run_to_resume, with_choices
 
 if TYPE_CHECKING:
     from longpole.cache.predict import Verdict

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from hashlib import sha256
 from typing import Final
 
 from longpole.secrets.values import SECRETS, SHORTEST, encoded
@@ -58,6 +57,8 @@ class SecretVariables:
                 if not (value := each[name]):
                     continue
                 if self.is_secret(name, value):
+                    from hashlib import sha256
+
                     SECRETS.add(value, listed=name in self._listed)
                     self._fingerprints.setdefault(value, sha256(encoded(f"{name}={value}")).digest())
                 else:
