@@ -145,6 +145,20 @@ def test_python_values_errors_and_commands(project):
     assert "sized" in first.stdout and "sized" not in second.stdout
 
 
+def test_a_param_that_a_task_passes_to_a_secret_variable_is_hidden(project):
+    project.tasks({"t": {"run": "echo $word; exit 1", "env": {"MY_TOKEN": "$word"}}}, params={"word": ""})
+    assert_hidden(project, everything_shown(project, f"word={SECRET}", env={}), SECRET)
+
+
+def test_a_result_made_without_a_listed_secret_is_not_reused_once_it_is_set(project):
+    signs = {"run": "echo ${LICENCE:+signed} > out", "inputs": [], "outputs": ["out"]}
+    project.tasks({"signs": signs, "other": {"run": "true", "inputs": []}}, secrets=["LICENCE"])
+    project.run()
+    assert project.run(env={"LICENCE": SECRET}).started == ["signs"]
+    assert project.read("out") == "signed\n"
+    assert project.run(env={"LICENCE": f"{SECRET}-rotated"}).started == []
+
+
 def test_text_that_is_passed_to_a_secret_parameter_is_hidden_unless_the_script_spells_it(project):
     source = """
         import longpole

@@ -153,7 +153,7 @@ class Dependencies:
         environment = variables.environment(command)
         return {
             name: environment.digest(name)
-            for name in sorted(variables.counted(environment, command, scripts))
+            for name in sorted(variables.counted(environment, command, scripts) - variables.unkeyed)
         }
 
     def _guess(self, command: Command) -> "Guess":
@@ -203,7 +203,8 @@ class Dependencies:
             kind, _, subject = name.partition(":")
             if kind == "env" and not present.variables.ignores(subject):
                 counted.add(subject)
-                if (now := environment.digest(subject)) != before:
+                now = environment.digest(subject)
+                if now != before and (now or subject not in present.variables.unkeyed):
                     how = "changed" if before and now else "is set now" if now else "is no longer set"
                     changes.append(Change(f"variable {subject}", how))
             elif (

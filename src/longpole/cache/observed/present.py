@@ -28,7 +28,7 @@ class Present:
         self.tree = tree
         self.places = places = Places(program.root, store.folder)
         self.variables = Variables(
-            places, tree, store.memo("names"), [*program.settings.ignore_env, *program.secrets.unkeyed]
+            places, tree, store.memo("names"), program.settings.ignore_env, program.secrets.unkeyed
         )
         self._ownership = store.ownership(program.root)
         self.folders = Folders(program, places, tree, self._ownership.maker)

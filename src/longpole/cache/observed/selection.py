@@ -263,7 +263,7 @@ class Selection:
         yield from ((f"env:{name}", environment.digest(name)) for name in counted)
         for name, value in accesses.variables.items():
             if not variables.ignores(name):
-                yield f"env:{name}", digest_of_variable(name, value, self._places)
+                yield f"env:{name}", digest_of_variable(name, variables.keyed(name, value), self._places)
 
     def _repositories(self, used: Collection[str]) -> Iterator[tuple[str, bytes]]:
         if self._copy or not any(split(path)[1] == "git" for path in self._executed):

@@ -15,7 +15,7 @@ from longpole.cache.observed.vocabulary import Vocabulary, checksum
 from longpole.files import effort
 from longpole.files.tree import Tree
 from longpole.model.spec import Command
-from longpole.secrets.values import SECRETS
+from longpole.secrets.values import MASK, SECRETS
 from longpole.store.memo import Memo
 
 # They say where and when a task runs, not what it is to do. PATH counts through the programs that it leads to.
@@ -120,8 +120,11 @@ class VariableNames:
 
 
 class Variables:
-    def __init__(self, places: Places, tree: Tree, memo: Memo, ignored: Sequence[str]) -> None:
+    def __init__(
+        self, places: Places, tree: Tree, memo: Memo, ignored: Sequence[str], unkeyed: Iterable[str]
+    ) -> None:
         self.inherited = dict(os.environ)
+        self.unkeyed = frozenset(unkeyed)  # Listed secrets.
         self._places = places
         self._tree = tree
         self._memo = memo
@@ -151,7 +154,12 @@ class Variables:
         return environment
 
     def _kept(self, values: Mapping[str, str | None]) -> dict[str, str]:
-        return {name: value for name, value in values.items() if value is not None and not self.ignores(name)}
+        keyed = ((name, self.keyed(name, value)) for name, value in values.items() if not self.ignores(name))
+        return {name: value for name, value in keyed if value is not None}
+
+    def keyed(self, name: str, value: str | None) -> str | None:
+        """Of a listed secret, all that counts is that it is set. A result made without it may lack something."""
+        return (MASK if value else None) if name in self.unkeyed else value
 
     def counted(self, environment: Environment, command: Command | None, files: Iterable[str]) -> set[str]:
         names = set(environment.names.always)

@@ -165,6 +165,13 @@ class Instance(Binder):
             if not isinstance(setting, str)
         }
 
+    def known_env(self) -> Mapping[str, str]:
+        """As much of the task's own `env` as can be told before any task has run."""
+        try:
+            return {name: text for name, text in self._early_env.items() if isinstance(text, str)}
+        except BadVariable:  # That is reported if the task is selected.
+            return {}
+
     def _move_to(self, cwd: Text) -> None:
         self._around = self._scope.environment.around(self.task.package, cwd, self._dotenv)
         vars(self).pop("_early_env", None)

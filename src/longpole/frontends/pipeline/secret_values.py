@@ -8,11 +8,16 @@ from longpole.secrets.variables import SecretVariables
 
 
 def secret_values(catalog: Catalog, secrets: SecretVariables) -> dict[str, set[str]]:
-    """For each such task or family, the names of those variables."""
+    """For each such task or family, the names of those variables.
+
+    It also learns the secrets in tasks' own `env`, which may come from a param that is about to be recorded.
+    """
     tasks = catalog.scope.pipeline.tasks
     users = {key: found for key, task in tasks.items() if (found := _feeding_secrets(task, secrets))}
     uses: dict[str, set[str]] = {}
     for instance in catalog.everything() if users else ():
+        if instance.key in users:
+            secrets.learn(instance.known_env())
         for kind, text, place in sources(instance.task) if instance.key in users else ():
             if kind == "from" and (secret := users[instance.key].get(str(place[1]))):
                 for key in catalog.keys_like(instance.reference(text, *place)):
