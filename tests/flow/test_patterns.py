@@ -150,3 +150,19 @@ def test_slips_with_tables(project, keys, code, words):
     project.tasks({"t": keys | OK})
     run = project.run()
     assert run.code == code and words in run.stderr and run.stderr.count("longpole.yaml:") < 4
+
+
+def test_a_path_with_a_grouped_column_is_one_for_each_row(project):
+    project.write("samples.csv", SHEET)
+    gather = {
+        "foreach": {"rows": "samples.csv", "by": "sample"},
+        "run": 'for each in $lane; do cp "lanes/$sample.$each" "copies/$sample.$each"; done',
+        "inputs": "lanes/$sample.$lane",
+        "outputs": "copies/$sample.$lane",
+    }
+    project.tasks({"align": LANES["align"], "gather": gather})
+    assert project.run("gather@S1").code == 0
+    assert sorted(path.name for path in (project.root / "lanes").iterdir()) == ["S1.L1", "S1.L2"]
+    project.write("samples.csv", SHEET.replace("two", "changed"))
+    assert project.run("gather@S1").code == 0
+    assert (project.root / "copies/S1.L2").read_text() == "changed\n"

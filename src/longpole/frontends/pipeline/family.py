@@ -89,13 +89,10 @@ class Family:
         for variable, (_, listed) in self._axes.items():
             axes.append(found[variable] if variable in found else choices_of(variable, listed))
         unread = UNKNOWN_ITEM if self._columns is None else None
-        made = [
-            Instance(name, self.name, self.task, row, self._scope, unread)
+        return [
+            Instance(name, self.name, self.task, row, self._scope, unread, self._columns or ())
             for name, row in named_rows(self.name, axes).items()
         ]
-        for instance in made if self._columns else ():
-            instance.columns = self._columns or ()
-        return made
 
     def choices_now(self, values: Values) -> dict[str, Choices]:
         """From the disk as it is, and from the values of the tasks that list its items. Raises `BadFanOut`."""

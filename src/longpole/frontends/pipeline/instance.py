@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import zip_longest
 from typing import Final
 
 from longpole.core.errors import TaskError, suggest
@@ -33,17 +34,19 @@ from longpole.model.spec import Binder, Command, Files, TaskSpec, Values
 
 _VALUE: Final = Unknown()
 
+Cells = Mapping[str, str] | None
+
 
 class Instance(Binder):
     """`key` is the name that it is declared under. Its `faults` count only if it is selected.
 
     A family's *prototype* is an instance with the family's name, whose `row` holds unknown items. Before a
     table is read, any variable that is not set may be one of its columns, and stands for `unread`.
+    `columns` are the variables of `row` that are cells of a table, and do not name the instance.
     """
 
     files: Files | None = None
     faults: Sequence[Fault] = ()
-    columns: Collection[str] = ()  # The variables of `row` that are cells of a table, and do not name it.
     _dotenv: tuple[str, ...] = ()
 
     def __init__(
@@ -54,11 +57,13 @@ class Instance(Binder):
         row: Mapping[str, Text],
         scope: Scope,
         unread: Text | None = None,
+        columns: Collection[str] = (),
     ) -> None:
         self.name = name
         self.key = key
         self.task = task
         self.row = row
+        self.columns = columns
         self.is_prototype = task.foreach is not None and name == key
         self._scope = scope
         self._unread = unread
@@ -126,9 +131,11 @@ class Instance(Binder):
             start + rest if isinstance(start, str) and isinstance(rest, str) else concatenated([start, rest])
         )
 
-    def filled(self, text: str, *place: str, quote: Callable[[str], str] = str) -> Text:
+    def filled(self, text: str, *place: str, quote: Callable[[str], str] = str, cells: Cells = None) -> Text:
+        """`cells` take the place of the variables of the same names."""
+        lookup = (lambda name: cells[name] if name in cells else self._variable(name)) if cells else None
         try:
-            result = expand(text, self._variable, quote)
+            result = expand(text, lookup or self._variable, quote)
             if place[0] != "cwd" and not isinstance(result, str) and _VALUE in result:
                 raise BadVariable("uses a value that is known only during the run; use a glob, or foreach")
         except BadVariable as error:
@@ -142,13 +149,17 @@ class Instance(Binder):
         for text in texts:
             if "$" not in text and "~" not in text and paths.is_bare(text) and not self.task.package:
                 patterns.append(text)
+            elif self.columns and (rows := self._rows_of_group(text)):
+                patterns += filter(None, dict.fromkeys(self._pattern(key, text, cells) for cells in rows))
             elif pattern := self._pattern(key, text):
                 patterns.append(pattern)
         return patterns
 
-    def as_pattern(self, text: str, key: str = "inputs") -> str:
+    def as_pattern(self, text: str, key: str = "inputs", cells: Cells = None) -> str:
         """With its variables filled in, but still from wherever it starts."""
-        return joined(self.filled(from_home(text.removeprefix("!")), key, text, quote=paths.escape))
+        return joined(
+            self.filled(from_home(text.removeprefix("!")), key, text, quote=paths.escape, cells=cells)
+        )
 
     def cwd_advice(self, text: str) -> str:
         return f"paths start at the folder of the file, so write '{os.path.join(self.task.cwd, text)}'"
@@ -189,11 +200,20 @@ class Instance(Binder):
             return self._qualified(f"{first}*:").removesuffix("*:"), *pieces
         return self._qualified(str(first)), *pieces
 
-    def _pattern(self, key: str, text: str) -> str:
+    def _rows_of_group(self, text: str) -> list[Cells]:
+        """Each row's cells in those columns of a path where the rows differ. The path is one for each row."""
+        columns = {
+            name: lines.split("\n")
+            for name in mentioned(text)
+            if name in self.columns and isinstance(lines := self._lookup(name), str) and "\n" in lines
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip_longest(*columns.values(), fillvalue="")]
+
+    def _pattern(self, key: str, text: str, cells: Cells = None) -> str:
         sign, package = "!" if text.startswith("!") else "", self.task.package
-        pattern = self.as_pattern(text, key)
+        pattern = self.as_pattern(text, key, cells)
         for name in mentioned(text) if key == "outputs" else ():
-            if self._lookup(name) == "":
+            if (cells[name] if cells and name in cells else self._lookup(name)) == "":
                 self.fault((key, text), f"output '{text}' has the empty variable ${name} in it")
         if not pattern or (paths.is_bare(pattern) and not package):
             return pattern and sign + pattern

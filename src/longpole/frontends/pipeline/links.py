@@ -217,7 +217,7 @@ class Resolver:
                 continue
             if paths.is_plain(pattern):
                 texts = instance.task.inputs or ()
-                text = next((text for text in texts if instance.patterns("inputs", [text]) == [pattern]), "")
+                text = next((text for text in texts if pattern in instance.patterns("inputs", [text])), "")
                 problem = catalog.producers.complaint(instance.name, pattern, was_typed="$" not in text)
                 if self._is_in_cwd(instance, text):
                     problem = f"{problem.partition('; did you mean')[0]}; {instance.cwd_advice(text)}"
