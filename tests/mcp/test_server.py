@@ -113,3 +113,14 @@ async def test_an_unknown_argument_is_refused_and_nothing_runs(project):
         tools = (await client.list_tools()).tools
         assert {tool.input_schema["additionalProperties"] for tool in tools} == {False}
     assert not (project.root / "ran").exists()
+
+
+async def test_in_a_package_names_are_those_of_the_command_line(project):
+    project.yaml("include: [packages/*]")
+    project.write("packages/a/longpole.yaml", "tasks: {build: echo from a}")
+    project.write("packages/b/longpole.yaml", "tasks: {build: {needs: ../a:build, run: echo from b}}")
+    async with connect(project, "--allow-run", "-f", "packages/b/longpole.yaml") as client:
+        assert (await ask(client, "run", targets=["build"]))["status"] == "succeeded"
+        assert (await ask(client, "logs", task="build"))["result"] == "from b"
+        both = (await ask(client, "logs", task="../*:build"))["result"]
+        assert "from a" in both and "from b" in both

@@ -37,7 +37,7 @@ def _candidates(*, action: Any, parsed_args: Namespace, prefix: str, **_: object
         return {}
     try:
         with Project(parsed_args.file, read_only=True, notice=lambda _: None) as project:
-            names = _task_names(project, with_instances="@" in prefix or project.is_python)
+            names = _task_names(project, prefix)
             if action.dest == "words" and not project.is_python:
                 params = project.pipeline.params
                 names |= {f"{name}=": printable(f"param, by default {text}") for name, text in params.items()}
@@ -46,8 +46,9 @@ def _candidates(*, action: Any, parsed_args: Namespace, prefix: str, **_: object
     return {name: text for name, text in names.items() if printable(name) == name}
 
 
-def _task_names(project: Project, *, with_instances: bool) -> dict[str, str]:
+def _task_names(project: Project, prefix: str) -> dict[str, str]:
     """Instances and Python tasks come from history, since pressing Tab must not run anyone's code."""
+    with_instances = "@" in prefix or project.is_python
     names = dict.fromkeys((row.task for row in project.store.history.rows()) if with_instances else (), "")
     if not project.is_python:
         for name, task in project.pipeline.tasks.items():
@@ -55,9 +56,14 @@ def _task_names(project: Project, *, with_instances: bool) -> dict[str, str]:
     if not project.package:
         return names
     # In a package, its own tasks go by their bare names, and those of the root need the way up.
-    own, up = f"{project.package}:", f"{os.path.relpath('.', project.package)}:"
-    folders = project.pipeline.packages
-    return {
-        name.removeprefix(own) if name.partition(":")[0] in folders else up + name: text
-        for name, text in names.items()
-    }
+    shown = {}
+    for name, text in names.items():
+        folder, _, bare = name.partition(":")
+        if folder not in project.pipeline.packages:
+            folder, bare = ".", name
+        if folder == project.package:
+            name = bare
+        elif folder == "." or prefix.startswith("."):
+            name = f"{os.path.relpath(folder, project.package)}:{bare}"
+        shown[name] = text
+    return shown

@@ -48,7 +48,7 @@ def words(targets: Sequence[str] | None, params: Mapping[str, str] | None) -> li
 
 async def call(project: Project, subcommand: str, *arguments: str, keep_out: bool = True) -> Answer:
     """If the tool call is cancelled, the command is stopped and waited for."""
-    file = f"--file={os.path.basename(project.path)}"
+    file = f"--file={os.path.relpath(project.nearest_path, project.root)}"
     with TemporaryFile() as out, TemporaryFile() as err:
         process = await anyio.open_process(
             # -P: a module in the project must not take the place of one of Longpole's.

@@ -16,6 +16,7 @@ from pydantic import Field
 from longpole import __version__
 from longpole.core.errors import UsageError, some_names, suggest
 from longpole.core.states import State
+from longpole.frontends.pipeline.names import qualified
 from longpole.mcp.bounds import MOST_CHARACTERS, bounded, tail
 from longpole.mcp.command import BAD_USAGE, call, words
 from longpole.project.past import log_files, log_tail
@@ -117,6 +118,8 @@ class Tools:
     ) -> str:
         """The end of a task's latest output."""
         with self._reopened() as project:
+            if project.package:
+                task = qualified(task, project.package, project.pipeline.packages)
             names = list(log_files(project, task))
             shown = names[:_MOST_INSTANCES]
             parts = []
@@ -154,7 +157,7 @@ class Tools:
     @contextmanager
     def _reopened(self) -> Iterator[Project]:
         try:
-            with Project(self._project.path, read_only=True, notice=_to_stderr) as project:
+            with Project(self._project.nearest_path, read_only=True, notice=_to_stderr) as project:
                 yield project
         except UsageError as error:
             raise ToolError(tail(str(error))) from None

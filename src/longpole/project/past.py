@@ -11,15 +11,15 @@ _TAIL_BYTES: Final = 64 * 2**10
 
 
 def log_files(project: Project, task: str) -> dict[str, str]:
-    """The log of a task, or of each instance of a family that has one. An unknown name is an error."""
+    """The log of a task, or each log of a family or a pattern. An unknown name is an error."""
     store = project.store
     if path := store.log(task):
         return {task: path}
     record = store.last_run()
     known = dict.fromkeys(entry.name for entry in (record.tasks if record else ()) if not entry.hidden)
     known.update(dict.fromkeys(row.task for row in store.history.rows()))
-    members = [name for name in known if task in TaskId.parse(name).prefixes()]
-    if not members and task not in known:
+    members = [name for name in known if TaskId.parse(name).is_among([task])]
+    if not members:
         if not project.is_python:
             known.update(dict.fromkeys(project.pipeline.tasks))
         if task not in known:

@@ -31,6 +31,7 @@ class Project:
         self.shown_path = nearest if alone else _outermost(nearest)
         self.path = os.path.abspath(self.shown_path)
         self.root = os.path.dirname(self.path)
+        self.nearest_path = os.path.abspath(nearest)  # The package's file, if it was opened from one.
         self.package = (
             "" if self.shown_path == nearest else os.path.relpath(os.path.dirname(nearest) or ".", self.root)
         )
