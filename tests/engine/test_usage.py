@@ -46,7 +46,6 @@ def test_each_call_in_a_worker_process_is_measured_by_itself(project):
     ran = project.script("""
         import time, longpole
         from longpole.store.state import Store
-from longpole.views.past_run import PastRun
 
         @longpole.task(executor="process")
         def work(_, megabytes, seconds):
