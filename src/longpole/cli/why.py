@@ -13,7 +13,6 @@ from longpole.core.errors import UsageError
 from longpole.model.program import Program, Request
 from longpole.model.reasons import Reason, Why
 from longpole.project.choices import Choices
-from longpole.project.launch import Launch
 from longpole.project.planner import verdicts
 from longpole.project.project import Project
 from longpole.views.terminal.verdicts import reasons_of, render_verdict
@@ -35,6 +34,8 @@ def why(args: Namespace) -> int:
 
 
 def dry_run(project: Project, request: Request, choices: Choices, *, as_json: bool) -> int:
+    from longpole.project.launch import Launch
+
     to_run = project.program_to_run(request)
     program = to_run.as_last_time()
     for warning in program.warnings:
