@@ -47,7 +47,7 @@ def test_a_folder_has_no_leftovers_and_keeps_what_a_person_adds(project, observe
     (project / "src/b").unlink()
     run = project.run()
     assert (run.states, tree(project, "dist")) == ({"t": "cached"}, {"a": "1", **mine})
-    assert "aside" not in run.stderr
+    assert ("aside" in run.stderr) is not observe, "unobserved, a leftover may be a file that a person added"
 
 
 def test_an_attempt_starts_without_its_files_and_folders(project):
@@ -446,3 +446,19 @@ def test_a_task_gets_the_intermediate_file_that_its_own_run_made(project, cachea
     project.write("go", "")
     assert (first.wait(30), second.wait(30)) == (0, 0)
     assert (project.read("out.a"), project.read("out.b")) == ("a\n", "b\n")
+
+
+def test_a_file_that_a_person_adds_during_an_unobserved_attempt_is_not_lost(project):
+    run = f"mkdir -p site; cp in site/page; echo up > up; {project.until('go')}"
+    project.tasks({"t": {"run": run, "inputs": ["in"], "outputs": ["site"], "observe": False}})
+    project.write("in", "1")
+    runner = project.start()
+    project.wait_for("up")
+    project.write("site/notes", "my only copy")
+    project.write("go", "")
+    assert runner.wait(30) == 0
+    project.write("in", "2")
+    assert project.run().code == 0
+    project.cli("cache", "prune", "--max-size", "0")
+    kept = [file.read_text() for file in (project / ".longpole/aside").rglob("*") if file.is_file()]
+    assert kept == ["my only copy"] and project.read("site/page") == "2"

@@ -34,6 +34,9 @@ class Origin(IntEnum):
     FAILED_LATE = 2  # The same, after so long that the file may be worth keeping.
     ADOPTED = 3  # No attempt is known to have made it, so it may be a person's only copy.
     IN_GIT = 4  # Only of a held file: a person's, which git has too.
+    # It appeared during an attempt that was not seen to write it, so a person may have added it. It is sure to
+    # be the task's once the task makes that path again.
+    UNSEEN = 5
 
 
 class Owned(NamedTuple):

@@ -126,7 +126,8 @@ class OutputAttempt:
         for path, stat in present.items():
             if self._is_own(stat) or (touched and self._is_replaced(stat, touched)):
                 content = read(stat) if read and S_ISREG(stat.mode) else os.fsencode(stat.link)
-                records[path] = self._files.record_of(outputs, stat, self._origin(stat, Origin.MADE), content)
+                origin = Origin.UNSEEN if self._is_unaccounted_for(stat, touched) else Origin.MADE
+                records[path] = self._files.record_of(outputs, stat, self._origin(stat, origin), content)
                 items.append(item_of(stat, content, own=True))
                 if read and S_ISLNK(stat.mode) and path in outputs.exact:
                     items.append(behind_link(tree, path))
@@ -205,6 +206,13 @@ class OutputAttempt:
         if self.has_changed(stat) or self.outputs.is_in_place(path) or path in self.outputs.exact:
             return True
         return touched.used(path) if touched else path not in self._editable
+
+    def _is_unaccounted_for(self, stat: Stat, touched: Touched | None) -> bool:
+        if self.traced or not self.cacheable or S_ISDIR(stat.mode) or stat.path in self.outputs.exact:
+            return False
+        if earlier := self._records.get(stat.path):
+            return earlier.origin == Origin.UNSEEN and earlier.fingerprint == stat.fingerprint
+        return not (touched and touched.wrote(stat, self._started_ns))
 
     def _origin(self, stat: Stat, otherwise: Origin) -> int:
         """A file that was adopted may still have a person's bytes in it after the attempt."""

@@ -176,6 +176,7 @@ class OwnFiles:
             if not self._can_be_made_again(task, held[path])
             and os.path.lexists(place)
             and not is_same_file(place, self.tree.full_path(path))
+            and not (held[path].origin == Origin.UNSEEN and os.path.lexists(self.tree.full_path(path)))
         }
         try:
             self._set_aside(unsafe, f"'{task}' did not make the same again, and there is no other copy")
@@ -272,7 +273,7 @@ class OwnFiles:
         return is_rival or bool(others and others.is_gone(record.task))
 
     def _can_be_made_again(self, task: str, record: Owned) -> bool:
-        if record.origin == Origin.ADOPTED:
+        if record.origin in (Origin.ADOPTED, Origin.UNSEEN):
             return False
         return record.origin != Origin.MADE or self.is_of(task, record) or self._is_stored(record)
 

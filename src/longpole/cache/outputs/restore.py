@@ -71,7 +71,7 @@ def _make_room(
     for item in missing:  # Another task may have made a file of the same name.
         stat, record = survey.present.get(item.path), survey.records.get(item.path)
         if stat and record and not S_ISDIR(stat.mode) and files.is_intact(stat, record):
-            own[item.path] = record
+            own[item.path] = record._replace(origin=Origin.MADE) if record.origin == Origin.UNSEEN else record
     files.take_away(outputs.task, own)
     in_the_way = {path for path in survey.in_the_way if path not in staying}
     in_the_way.update(item.path for item in missing if os.path.lexists(files.tree.full_path(item.path)))
@@ -105,7 +105,11 @@ def _records(
     for item in wanted:
         earlier = None if item.path in missing else survey.own.get(item.path)
         if item.own and (item.path in missing or earlier or not S_ISDIR(item.mode)):
-            origin = Origin.ADOPTED if earlier and earlier.origin == Origin.ADOPTED else Origin.MADE
+            origin = (
+                earlier.origin
+                if earlier and earlier.origin in (Origin.ADOPTED, Origin.UNSEEN)
+                else Origin.MADE
+            )
             record = files.record_of(outputs, Stat(item.path, item.mode, 0, 0, 0, 0), origin, item.content)
             records[item.path] = record._replace(fingerprint=None)
     return records
