@@ -67,6 +67,15 @@ def test_in_a_package_a_task_of_the_root_is_not_run_by_accident(repo):
     assert done.returncode == 2 and "unknown task 'packages/app:setup'" in done.stderr
 
 
+def test_a_bare_name_at_the_root_is_told_which_packages_have_it(repo):
+    done = repo.cli("run", "test")
+    assert (
+        done.returncode == 2
+        and "'packages/app:test'" in done.stderr
+        and "'packages/core:test'" in done.stderr
+    )
+
+
 def test_other_commands_follow_from_a_package(repo):
     package(repo, "packages/say", {"hi": "echo hello"})
     repo.write("packages/say/sub/keep", "")

@@ -47,6 +47,13 @@ def test_it_knows_commands_options_and_tasks(project, line, expected):
     assert not (project / ".longpole").exists()
 
 
+def test_in_a_package_it_follows_the_way_that_was_typed(project):
+    project.yaml("include: [p/*]\ntasks: {setup: {}}")
+    for name in "ab":
+        project.write(f"p/{name}/longpole.yaml", "tasks: {build: {}}")
+    assert offered(project, "longpole why -f p/a/longpole.yaml ../b") == {"../b:build"}
+
+
 def test_it_does_not_run_a_python_pipeline(project):
     project.write("flow.py", "open('ran', 'w')")
     assert offered(project, "longpole run -f flow.py x") == set() and not (project / "ran").exists()

@@ -12,6 +12,7 @@ from longpole.files import paths
 from longpole.frontends.pipeline.family import Family
 from longpole.frontends.pipeline.fan_out import MOST_INSTANCES, BadFanOut, Choices, Row, listed_count
 from longpole.frontends.pipeline.instance import Instance
+from longpole.frontends.pipeline.names import full_name
 from longpole.frontends.pipeline.problems import Problems, placed
 from longpole.frontends.pipeline.scope import Scope
 from longpole.frontends.pipeline.variables import Pieces, Text, is_known, joined
@@ -219,8 +220,22 @@ class Catalog:
 
     def unknown(self, name: str) -> str:
         if (family := self.family_of(name)) is None:
-            return f"unknown task '{name}'{self._problems.suggest(name, self.scope.pipeline.tasks)}"
+            tasks = self.scope.pipeline.tasks
+            return (
+                f"unknown task '{name}'{self._in_other_packages(name) or self._problems.suggest(name, tasks)}"
+            )
         return f"unknown instance '{name}'{self._among_instances(family, name)}"
+
+    def _in_other_packages(self, name: str) -> str:
+        """A hint for a name that is right, but for its folder."""
+        pipeline = self.scope.pipeline
+        bare = name.rpartition(":")[2]
+        found = [
+            full for package in pipeline.packages if (full := full_name(package, bare)) in pipeline.tasks
+        ]
+        if len(found) > 1:
+            return f"; there are {some_names(found)}"
+        return f"; did you mean '{found[0]}'?" if found and ":" in found[0] else ""
 
     def _among_instances(self, family: Family, typed: str) -> str:
         names = self.members.get(family.name, [])
