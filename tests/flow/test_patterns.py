@@ -166,3 +166,13 @@ def test_a_path_with_a_grouped_column_is_one_for_each_row(project):
     project.write("samples.csv", SHEET.replace("two", "changed"))
     assert project.run("gather@S1").code == 0
     assert (project.root / "copies/S1.L2").read_text() == "changed\n"
+
+
+def test_a_dry_run_promises_no_hit_on_a_table_that_will_be_made_again(project):
+    project.write("source.csv", SHEET)
+    sheet = {"run": "cp source.csv samples.csv", "inputs": "source.csv", "outputs": "samples.csv"}
+    project.tasks({"sheet": sheet, "align": LANES["align"]})
+    assert project.run("align").code == 0
+    assert "align@S1@L2 will not run" in project.cli("why", "align").stdout
+    project.write("source.csv", SHEET.replace("two", "changed"))
+    assert "align@S1@L2 may run" in project.cli("why", "align").stdout

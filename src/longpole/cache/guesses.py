@@ -12,6 +12,7 @@ class InstanceGuess(NamedTuple):
     doubt: Reason | None = None  # Why the instance may not exist.
     is_gone: bool = False
     has_unknown_siblings: bool = False
+    may_differ: bool = False  # Its variables are not known yet, so it is no sure hit either.
 
 
 class Guesses:
@@ -23,14 +24,18 @@ class Guesses:
         self._assumed: dict[tuple[str, str], set[str]] = {}
         self._is_short: dict[tuple[str, str], bool] = {}
         for task, name in enumerate(program.graph.names):
-            for variable, item, _ in program.late_items(name):
+            for variable, item, *_ in program.late_items(name):
                 self._assumed.setdefault((program.graph.id(task).family, variable), set()).add(item)
 
     def about(self, task: int) -> InstanceGuess:
         """For a task whose predecessors have been walked."""
         own, guess = self._program.graph.id(task), InstanceGuess()
-        for variable, item, source in self._program.late_items(own.name):
-            if source is None and (changes := self._needs.changes(task)):
+        doubt: Reason | None
+        for variable, item, source, table_makers in self._program.late_items(own.name):
+            if maker := next(filter(self._will_write, table_makers), None):
+                doubt = Reason(Why.AWAITS, f"its row in the table that '{maker}' makes")
+                guess = InstanceGuess(doubt, has_unknown_siblings=True, may_differ=True)
+            elif source is None and (changes := self._needs.changes(task)):
                 is_restored = all(change.writer is None for change in changes) and self._needs.restored
                 doubt = None if is_restored else Reason(Why.AWAITS, "what its glob matches by then")
                 guess = guess._replace(doubt=doubt, has_unknown_siblings=True)
@@ -51,6 +56,10 @@ class Guesses:
     def may_list_items(self, task: int) -> bool:
         items = self._items(self._program.graph.names[task])
         return items is None or bool(items)
+
+    def _will_write(self, name: str) -> bool:
+        task = self._program.graph.index.get(name)
+        return task in self._needs.pending or task in self._needs.restored
 
     def _items(self, source: str) -> Collection[str] | None:
         """None if they are not known yet."""

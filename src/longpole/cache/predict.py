@@ -160,10 +160,13 @@ class Walk:
             self._orphans.forget(orphans)
         manifest = self._manifests.of(task, spec)
         decision = self._take_value(manifest, self._decide(manifest, spec, rule))
+        if guess.doubt and guess.may_differ and decision.action in HITS:
+            decision = Decision(Action.UNKNOWN, [guess.doubt])
         will_run = self._settle(manifest, spec, decision)
         result = decision.result or (self._store.results.latest(manifest.name) if spec.cacheable else None)
         if will_run is not False and (doubt := doubt or guess.doubt):
-            return Verdict(None, [doubt, *decision.reasons], False, manifest, result)
+            reasons = list(dict.fromkeys([doubt, *decision.reasons]))
+            return Verdict(None, reasons, False, manifest, result)
         return Verdict(will_run, decision.reasons, False, manifest, result)
 
     def _decide(self, manifest: Manifest, spec: TaskSpec, rule: Rule | None) -> Decision:

@@ -51,6 +51,7 @@ class LateItem(NamedTuple):
     variable: str
     value: str
     source: str | None  # The task whose value lists it. None for a glob.
+    table_makers: Sequence[str] = ()  # For a row of a table, the tasks that write the table.
 
 
 def items_in(value: str) -> list[str]:

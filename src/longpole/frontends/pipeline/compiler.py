@@ -125,7 +125,8 @@ class PipelineProgram(Program):
         for variable, source in family.lists.items():
             target = catalog.ports(source, "foreach", family.name)[0][0]
             items.append(LateItem(variable, joined(row[variable]), name_of(target)))
-        return [*items, LateItem("rows", name, None)] if catalog.table_makers(family) else items
+        makers = [maker for group in catalog.table_makers(family) for maker in group.names]
+        return [*items, LateItem("rows", name, None, makers)] if makers else items
 
     def declares(self, name: str) -> bool | None:
         catalog = self._catalog
