@@ -328,3 +328,13 @@ def test_call_numbers_are_those_of_the_kernels_headers(machine):
         "seccomp": architecture.seccomp,
     }
     assert HANDLERS.keys() == syscalls.NUMBERS.keys()
+
+
+def test_a_runner_that_is_killed_while_it_starts_commands_leaves_nothing_stopped(project):
+    project.tasks({"t": {"foreach": {"i": list(range(400))}, "run": "true", "inputs": []}})
+    for lines in range(10, 30):
+        runner = project.start("--json", "--force", "-j", "8", stdout=subprocess.PIPE)
+        for _ in range(lines):
+            runner.stdout.readline()
+        runner.kill()
+        runner.communicate(timeout=20)  # A child that was left stopped would hold the pipe open.

@@ -42,6 +42,7 @@ class Supervisor:
             for name, number in syscalls.numbers(architecture).items()
         }
         self._threads: dict[int, Membership] = {spawner: ()}
+        self._runners_spawner = spawner
         self._spawners = {spawner}  # Each child of these leads a command.
         # A new thread may stop, or be killed, before its parent says that it has made it.
         self._held: dict[int, int] = {}  # With the signal that it stopped for.
@@ -78,6 +79,8 @@ class Supervisor:
                 _end_pause(thread, os.WSTOPSIG(status))
             else:
                 self._held[thread] = os.WSTOPSIG(status)
+                if self._runners_spawner not in self._threads:
+                    self._release_orphans(())
 
     def _guarded(
         self, note: Callable[[TracedProgram, int], None], process: TracedProgram, thread: int
@@ -140,8 +143,16 @@ class Supervisor:
                     self._inner_reports[thread] = report
                 else:
                     self._reports.put(struct.pack("II", thread, len(report)) + report)
-        for orphan in [child for child in self._held if _maker(child) not in (*self._threads, os.getppid())]:
-            self._born(orphan, membership, leads=False)  # Its parent was killed before it could say.
+        self._release_orphans(membership)
+
+    def _release_orphans(self, membership: Membership) -> None:
+        """Those whose parent was killed before it could say that it had made them.
+
+        A child of the runner has all the runner's descriptors, so holding it would keep the guardian asleep.
+        """
+        runner = os.getppid() if self._held and self._runners_spawner in self._threads else None
+        for orphan in [child for child in self._held if _maker(child) not in (*self._threads, runner)]:
+            self._born(orphan, membership, leads=False)
 
     def _serve(self, thread: int, request: bytes, pid: bytes = b"0", descriptor: bytes = b"") -> None:
         """For a Longpole inside a command, which cannot trace what is traced already."""
