@@ -5,6 +5,7 @@ git, such a digest is used but not remembered.
 """
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from hashlib import sha256
@@ -17,6 +18,8 @@ EMPTY: Final = sha256().digest()
 
 _CHUNK_BYTES: Final = 1 << 18
 _LARGE_BYTES: Final = 4 << 20  # Worth saving at once, and a wait for the tick to pass.
+_SHARED_BYTES: Final = 1 << 20  # Worth waiting for another thread that is reading it.
+_POLL_SECONDS: Final = 0.1
 _FINE_TICK_NS: Final = 20_000_000
 _COARSE_TICK_NS: Final = 2_000_000_000  # Where timestamps are whole seconds.
 _NS_TO_READ_A_BYTE: Final = 5
@@ -97,6 +100,7 @@ class Digests:
         self._table = table
         self._folders: dict[str, Remembered] = {}
         self._unsaved: set[str] = set()
+        self._reading: dict[str, threading.Lock] = {}
 
     def known(self, stat: Stat) -> bytes | None:
         """The digest, if the file need not be read for it. What is not a regular file counts as empty."""
@@ -106,6 +110,19 @@ class Digests:
         folder, slash, name = path.rpartition("/")
         kept = (self._folders.get(folder + slash) or self._in(folder + slash)).get(name)
         return kept[1] if kept and kept[0] == (size, mtime, ctime, inode) else None
+
+    def read_once(self, stat: Stat) -> bytes:
+        """Threads that check tasks side by side tend to want the same large file, such as a compiler."""
+        if stat.size < _SHARED_BYTES:
+            return self.read(stat)
+        effort.slow()
+        lock = self._reading.setdefault(stat.path, threading.Lock())
+        while not lock.acquire(timeout=_POLL_SECONDS):
+            effort.spend(0)
+        try:
+            return self.known(stat) or self.read(stat)
+        finally:
+            lock.release()
 
     def read(self, stat: Stat, reader: Callable[[str], bytes] = hash_file) -> bytes:
         """Reads the file through `reader`, which may also copy it."""

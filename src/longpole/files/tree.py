@@ -66,7 +66,7 @@ class Tree:
 
     def digest(self, stat: Stat) -> bytes:
         """Of the contents. Raises `OSError` if they cannot be read."""
-        return self.digests.known(stat) or self.digests.read(stat)
+        return self.digests.known(stat) or self.digests.read_once(stat)
 
     def state(self, stat: Stat) -> bytes:
         """All about a path that a result may depend on: its contents, kind, executable bit and link."""
