@@ -7,11 +7,16 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig, ObjectStore
 
 STALL_SECONDS: Final = 3.0
 
+_STALL: Final = timedelta(seconds=STALL_SECONDS)
 _SCHEMES: Final = ("s3", "gs", "az")
 _CHUNK_BYTES: Final = 1 << 18
 _PARTS_AT_ONCE: Final = 2
@@ -80,23 +85,25 @@ class Bucket:
     """Credentials, region and endpoint come from the provider's usual variables."""
 
     def __init__(self, address: str) -> None:
+        self._address = address
+        self._reader = self._client({"read_timeout": _STALL, "timeout": _LONGEST_REQUEST})
+
+    @cached_property
+    def _writer(self) -> "ObjectStore":
+        """A server says nothing while it takes an upload, so this one has no read timeout."""
+        return self._client({"connect_timeout": _STALL})
+
+    def _client(self, timeouts: "ClientConfig") -> "ObjectStore":
         try:
             from obstore.store import from_url
         except ModuleNotFoundError:
             raise RemoteError('needs the remote extra: pip install "longpole[remote]"') from None
-        stall = timedelta(seconds=STALL_SECONDS)
         with _client_errors():
-            # Plain HTTP is used only if the user's own endpoint asks for it.
-            self._reader = from_url(
-                address,
-                client_options={"allow_http": True, "read_timeout": stall, "timeout": _LONGEST_REQUEST},
-                retry_config={"max_retries": 2, "retry_timeout": stall / 2},
-            )
-            # A server says nothing while it takes an upload, so that has no read timeout.
-            self._writer = from_url(
-                address,
-                client_options={"allow_http": True, "connect_timeout": stall},
-                retry_config={"max_retries": 2, "retry_timeout": stall / 2},
+            return from_url(
+                self._address,
+                # Plain HTTP is used only if the user's own endpoint asks for it.
+                client_options={"allow_http": True, **timeouts},
+                retry_config={"max_retries": 2, "retry_timeout": _STALL / 2},
             )
 
     def read(self, name: str) -> Iterator[bytes]:
