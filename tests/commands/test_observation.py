@@ -330,11 +330,29 @@ def test_call_numbers_are_those_of_the_kernels_headers(machine):
     assert HANDLERS.keys() == syscalls.NUMBERS.keys()
 
 
-def test_a_runner_that_is_killed_while_it_starts_commands_leaves_nothing_stopped(project):
-    project.tasks({"t": {"foreach": {"i": list(range(400))}, "run": "true", "inputs": []}})
-    for lines in range(10, 30):
-        runner = project.start("--json", "--force", "-j", "8", stdout=subprocess.PIPE)
-        for _ in range(lines):
-            runner.stdout.readline()
+FORKS_BEHIND_A_STOPPED_SUPERVISOR = """
+import os, signal, subprocess, sys
+code = "from longpole.executors.command.observation.supervisor import main; main()"
+supervisor = subprocess.Popen([sys.executable, "-c", code], stdin=-1, stdout=-1, bufsize=0)
+supervisor.stdin.write(b"%d" % os.getpid())
+assert supervisor.stdout.read(4) == bytes(4)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # A signal would wait for the supervisor.
+supervisor.send_signal(signal.SIGSTOP)
+os.waitpid(supervisor.pid, os.WUNTRACED)
+print(supervisor.pid, flush=True)
+os.fork()
+"""
+
+
+@as_root  # Otherwise the system may not let a child trace its parent unasked.
+def test_a_runner_that_is_killed_as_it_starts_a_command_leaves_nothing_stopped(project):
+    runner = project.spawn([sys.executable, "-c", FORKS_BEHIND_A_STOPPED_SUPERVISOR], stdout=subprocess.PIPE)
+    supervisor = int(runner.stdout.readline())
+    try:
+        children = ["ps", "-o", "stat=", "--ppid", str(runner.pid)]
+        assert project.soon(lambda: "t" in subprocess.check_output(children, text=True))
         runner.kill()
-        runner.communicate(timeout=20)  # A child that was left stopped would hold the pipe open.
+        assert project.soon(lambda: not project.alive(runner.pid))
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+    runner.communicate(timeout=10)  # A child that was left stopped would hold the pipe open.
