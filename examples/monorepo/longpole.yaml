@@ -6,5 +6,5 @@
 
 include: [packages/*]
 params: {port: 8137}
-remote: ../shared-cache # Or an address such as s3://bucket/longpole.
+remote: ../team-cache # Or an address such as s3://bucket/longpole.
 default: ["packages/*:test"]

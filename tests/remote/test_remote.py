@@ -221,13 +221,13 @@ def test_the_digest_of_a_secret_leaves_only_under_the_key(folder, clone, env):
 def test_the_file_may_name_the_remote_and_adopted_results_stay_home(clone, tmp_path):
     tasks = {"t": {"run": "echo made > out", "inputs": [], "outputs": ["out"]}}
     writes = {"LONGPOLE_REMOTE_WRITE": "1"}
-    adopter = clone(tasks, {"out": "by hand\n"}, remote="../shared")
+    adopter = clone(tasks, {"out": "by hand\n"}, remote="../team-cache")
     adopter.cli("adopt")
     assert adopter.run(env=writes).started == []
-    assert clone(tasks, remote="../shared").run(env=writes).started == ["t"]
-    assert clone(tasks, remote="../shared").run().started == []
-    assert clone(tasks, remote="../shared").run(env={"LONGPOLE_REMOTE": ""}).started == ["t"]
-    assert clone(tasks, remote="../shared").run("--force").started == ["t"]
+    assert clone(tasks, remote="../team-cache").run(env=writes).started == ["t"]
+    assert clone(tasks, remote="../team-cache").run().started == []
+    assert clone(tasks, remote="../team-cache").run(env={"LONGPOLE_REMOTE": ""}).started == ["t"]
+    assert clone(tasks, remote="../team-cache").run("--force").started == ["t"]
 
 
 def test_the_workflow_in_the_manual_passes_actionlint(tmp_path):
